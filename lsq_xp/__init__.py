@@ -1,0 +1,43 @@
+"""Batched QR, least squares, total least squares and RANSAC, for any Array API library."""
+
+from ._about import __version__, show_config
+from ._arrays.batches import pad, take
+from ._arrays.options import options
+from ._arrays.status import FitError, Status
+from ._fitting.fit import FitResult, fit
+from ._fitting.ransac import RansacResult, ransac
+from ._linalg.lstsq import LstsqResult, lstsq
+from ._linalg.qr import PivotedQRResult, QRResult, pivoted_qr, qr
+from ._linalg.substitution import solve_triangular
+from ._linalg.tls import TlsResult, tls
+from ._models.line import Line
+from ._models.linear import Linear
+from ._models.plane import Plane
+from ._models.polynomial import Polynomial
+
+__all__ = [
+    "FitError",
+    "FitResult",
+    "Line",
+    "Linear",
+    "LstsqResult",
+    "PivotedQRResult",
+    "Plane",
+    "Polynomial",
+    "QRResult",
+    "RansacResult",
+    "Status",
+    "TlsResult",
+    "__version__",
+    "fit",
+    "lstsq",
+    "options",
+    "pad",
+    "pivoted_qr",
+    "qr",
+    "ransac",
+    "show_config",
+    "solve_triangular",
+    "take",
+    "tls",
+]

@@ -1,0 +1,1 @@
+"""Input handling, statuses, and all that differs between array libraries."""

@@ -1,0 +1,103 @@
+"""Build a batch from separate problems, and pick problems out of a result."""
+
+from collections.abc import Iterable
+from numbers import Integral
+
+import numpy as np
+
+from .aliases import Array, ArrayLike
+from .inputs import accept
+from .libraries import namespace_of, to_numpy
+from .trees import Tree, arrays_in, is_array, map_arrays
+
+
+def pad(arrays: Iterable[ArrayLike], /) -> tuple[Array, Array]:
+    """Stack problems that have different numbers of rows.
+
+    Parameters
+    ----------
+    arrays : sequence of arrays
+        One array for each problem, with the rows first. All further axes must agree.
+
+    Returns
+    -------
+    stacked : array, shape (problems, rows, ...)
+        The arrays, each followed by zeros up to the length of the longest.
+    where : bool array, shape (problems, rows)
+        True for the rows that were given and not masked. Pass it on as ``where``.
+
+    Examples
+    --------
+    >>> import lsq_xp as lx
+    >>> stacked, where = lx.pad([[1.0, 2.0], [3.0]])
+    >>> stacked
+    array([[1., 2.],
+           [3., 0.]])
+    >>> where
+    array([[ True,  True],
+           [ True, False]])
+    """
+    named = {f"arrays[{i}]": array for i, array in enumerate(arrays)}
+    if not named:
+        raise ValueError("arrays is empty; pass at least one array.")
+    inputs = accept(named, allow_complex=True)
+    xp, device = inputs.xp, inputs.device
+    arguments = list(inputs.arguments.values())
+    item = tuple(arguments[0].array.shape[1:])
+    for argument in arguments:
+        shape = tuple(argument.array.shape)
+        if not shape or shape[1:] != item:
+            wanted = ", ".join(["rows", *map(str, item)])
+            raise ValueError(f"{argument.name} has shape {shape}; pass shape ({wanted}).")
+
+    lengths = [argument.array.shape[0] for argument in arguments]
+    rows = max(lengths)
+    zeros = xp.zeros((rows, *item), dtype=inputs.dtype, device=device)
+    where = np.arange(rows) < np.asarray(lengths)[:, None]
+    pieces = []
+    for used, length, argument in zip(where, lengths, arguments, strict=True):
+        pieces += [argument.array, zeros[: rows - length, ...]]
+        if argument.hidden is not None:
+            used[:length] = ~argument.hidden.reshape(length, -1).any(axis=1)
+    stacked = xp.reshape(xp.concat(pieces), (len(lengths), rows, *item))
+    return inputs.give_back((stacked, xp.asarray(where, device=device)))
+
+
+def take(result: Tree, index: int | slice | ArrayLike, /) -> Tree:
+    """Pick problems along the first batch axis of a result or of its ``params``.
+
+    Parameters
+    ----------
+    result : result or params
+    index : int, slice, sequence of ints or boolean mask
+        An int drops the axis, as in indexing.
+
+    Examples
+    --------
+    >>> import lsq_xp as lx
+    >>> fits = lx.fit(lx.Polynomial(1), [0, 1, 2], [[1, 2, 3], [1, 3, 5]])
+    >>> lx.take(fits.params, 1).coef
+    array([1., 2.])
+    """
+    if not hasattr(result, "_fields"):
+        raise TypeError(f"result is a {type(result).__name__}; pass a result or its params.")
+    arrays = list(arrays_in(result))
+    # QR's factors are matrices. Everything else has a field of one number for each problem.
+    if result.R.ndim == 2 if hasattr(result, "R") else any(array.ndim == 0 for array in arrays):
+        raise ValueError("result holds a single problem; pass one with a batch axis.")
+    xp, count = namespace_of(arrays[0]), arrays[0].shape[0]
+    message = (
+        f"index is {index!r}; pass an int, a slice, ints or a boolean mask for {count} problems."
+    )
+    if isinstance(index, bool | tuple) or index is None:
+        raise TypeError(message)
+    try:
+        on_host = is_array(index) and not isinstance(index, Integral) and hasattr(index, "device")
+        chosen = np.arange(count)[to_numpy(index) if on_host else index]
+    except IndexError:
+        raise ValueError(message) from None
+    flat = xp.asarray(np.ravel(chosen).tolist() or [0], device=arrays[0].device)[: chosen.size]
+    return map_arrays(
+        lambda array: xp.reshape(xp.take(array, flat, axis=0), chosen.shape + array.shape[1:]),
+        result,
+    )

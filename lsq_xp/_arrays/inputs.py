@@ -1,0 +1,209 @@
+"""Turn whatever the caller passed into arrays of one library, device and dtype."""
+
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import array_api_compat as compat
+import numpy as np
+
+from .aliases import Array, ArrayLike, Device, DType, Namespace
+from .libraries import (
+    NUMPY,
+    concrete,
+    dtype_name,
+    has_float64,
+    library_name,
+    namespace_of,
+    return_from_host,
+    to_numpy,
+)
+from .options import current_fuse
+from .trees import Tree, map_arrays
+
+_SINGLE = {"float32", "complex64", "float16", "bfloat16", "complex32"}
+_NARROW = {"bool", "int8", "uint8", "int16", "uint16"}
+_DOUBLE = {"float64", "complex128"}
+_WIDE = _DOUBLE | {"int32", "uint32", "int64", "uint64"}
+_NUMBERS = _SINGLE | _NARROW | _WIDE
+
+
+@dataclass(slots=True)
+class Argument:
+    """One array that the caller passed."""
+
+    name: str
+    array: Array
+    follows: bool = False
+    """It was a list or a scalar, and goes to the library and device of the others."""
+    hidden: Array | None = None
+    """The mask of a masked array."""
+    labels: Sequence[Any] = ()
+    """The index of each axis of a pandas object."""
+    lost: Array | None = None
+    """What rounding to float32 took away, on a device without float64."""
+
+
+@dataclass(frozen=True, slots=True)
+class Inputs:
+    """The arguments of one call, and the way back to the caller's library."""
+
+    xp: Namespace
+    device: Device
+    dtype: DType
+    arguments: Mapping[str, Argument]
+    from_host: Callable[[Array], Array] | None
+
+    def give_back(self, tree: Tree) -> Tree:
+        return map_arrays(self.from_host, tree) if self.from_host else tree
+
+
+def accept(
+    data: Mapping[str, ArrayLike],
+    extras: Mapping[str, ArrayLike | None] | None = None,
+    *,
+    allow_complex: bool = False,
+) -> Inputs:
+    """Convert the arguments of a call.
+
+    `data` decides the dtype. `extras` take its real counterpart, but for a boolean "where".
+    """
+    given = {**data, **{name: value for name, value in (extras or {}).items() if value is not None}}
+    arguments = {name: _read(name, value) for name, value in given.items()}
+    xp, device = _common_place(list(arguments.values()))
+    for name, argument in arguments.items():
+        _check_dtype(argument, allow_complex and name in data)
+    wanted = _promote([arguments[name] for name in data], xp, device)
+    real = "float64" if wanted in _DOUBLE else "float32"
+
+    # NumPy costs least per operation, and Numba reads only its arrays.
+    from_host = None if current_fuse() == "never" else return_from_host(xp, device)
+    for name, argument in arguments.items():
+        target = wanted if name in data else "bool" if name == "where" else real
+        is_wide = dtype_name(argument.array.dtype) in _WIDE
+        if is_wide and name in data and target == "float32" and not has_float64(xp, device):
+            argument.lost = _rounding_error(argument.array)
+        for field in ("array", "lost"):
+            if (array := getattr(argument, field)) is not None:
+                array = _cast(array, target)
+                if from_host:
+                    array = to_numpy(array)
+                elif argument.follows and xp is not NUMPY:
+                    array = xp.asarray(array, device=device)
+                setattr(argument, field, array)
+    if from_host:
+        xp, device = NUMPY, "cpu"
+    return Inputs(xp, device, getattr(xp, wanted), arguments, from_host)
+
+
+def _read(name: str, value: ArrayLike) -> Argument:
+    if type(value) is np.ndarray:
+        return Argument(name, value)
+    if isinstance(value, np.ndarray):
+        hidden = np.ma.getmaskarray(value) if np.ma.is_masked(value) else None
+        return Argument(name, np.asarray(value), hidden=hidden)
+    pandas = sys.modules.get("pandas")
+    if pandas and isinstance(value, pandas.DataFrame | pandas.Series | pandas.Index):
+        labels = () if isinstance(value, pandas.Index) else value.axes
+        return Argument(name, _from_pandas(value), labels=labels)
+    if not isinstance(value, np.generic) and compat.is_array_api_obj(value):
+        return Argument(name, concrete(name, value))
+    try:
+        holds_masks = isinstance(value, list | tuple) and np.ma.MaskedArray in map(type, value)
+        argument = _read(name, np.ma.stack(value) if holds_masks else np.asarray(value))
+    except ValueError as error:
+        raise ValueError(
+            f"{name} has items of different lengths; stack them with lsq_xp.pad, and pass the "
+            "mask that it returns as where."
+        ) from error
+    argument.follows = isinstance(value, np.generic) or not hasattr(value, "__array__")
+    return argument
+
+
+def _from_pandas(table: Any) -> Array:
+    """Nullable and mixed columns would otherwise come out as Python objects."""
+    dtypes = list(table.dtypes) if table.ndim == 2 else [table.dtype]
+    if not all(dtype.kind in "biufc" for dtype in dtypes):
+        return table.to_numpy()
+    common = np.result_type(bool, *(getattr(dtype, "numpy_dtype", dtype.type) for dtype in dtypes))
+    if all(isinstance(dtype, np.dtype) for dtype in dtypes) or not np.any(table.isna()):
+        return table.to_numpy(dtype=common)
+    return table.to_numpy(dtype=np.result_type(common, np.float32), na_value=np.nan)
+
+
+def _common_place(arguments: Sequence[Argument]) -> tuple[Namespace, Device]:
+    leaders = [argument for argument in arguments if not argument.follows]
+    if not leaders:
+        return NUMPY, "cpu"
+    first = leaders[0]
+    xp, device = namespace_of(first.array), first.array.device
+    for other in leaders[1:]:
+        if (its := namespace_of(other.array)) is not xp:
+            raise TypeError(
+                f"{first.name} comes from {library_name(xp)} and {other.name} from "
+                f"{library_name(its)}; pass arrays of one library."
+            )
+        if other.array.device != device:
+            raise ValueError(
+                f"{first.name} is on {device} and {other.name} on {other.array.device}; "
+                "move them to one device."
+            )
+    return xp, device
+
+
+def _check_dtype(argument: Argument, allow_complex: bool) -> None:
+    name, found = argument.name, dtype_name(argument.array.dtype)
+    if name == "where":
+        if found != "bool":
+            raise TypeError(f"where has dtype {found}; pass booleans, True for the rows to use.")
+    elif found.startswith(("datetime", "timedelta")):
+        since = f"({name} - {name}.min())" if found.startswith("datetime") else name
+        raise TypeError(
+            f"{name} has dtype {found}; pass numbers in a unit of your choice, such as "
+            f"{since} / np.timedelta64(1, 's')."
+        )
+    elif found not in _NUMBERS:
+        raise TypeError(
+            f"{name} has dtype {found}; pass a dense array of numbers. Convert text with "
+            f"np.asarray({name}, dtype=float), dates by subtracting one and dividing by "
+            "np.timedelta64(1, 's'), and categories to indicator columns."
+        )
+    elif found.startswith("complex") and not allow_complex:
+        raise TypeError(f"{name} has dtype {found}; pass real numbers.")
+
+
+def _promote(data: Sequence[Argument], xp: Namespace, device: Device) -> str:
+    """The name of the dtype to work in."""
+    names = {dtype_name(argument.array.dtype) for argument in data}
+    voters = {
+        "float64" if argument.follows else dtype_name(argument.array.dtype)
+        for argument in data
+        if argument.array.ndim or not argument.follows
+    }
+    wants_double = not voters & _SINGLE or not voters <= _SINGLE | _NARROW
+    double = wants_double and has_float64(xp, device)
+    if any(name.startswith("complex") for name in names):
+        return "complex128" if double else "complex64"
+    return "float64" if double else "float32"
+
+
+def _cast(array: Array, name: str) -> Array:
+    if isinstance(array, np.ndarray | np.generic):
+        return np.asarray(array, dtype=name)
+    xp = namespace_of(array)
+    return xp.astype(array, getattr(xp, name), copy=False)
+
+
+def _rounding_error(array: Array) -> Array:
+    name, xp = dtype_name(array.dtype), namespace_of(array)
+    rounded = xp.astype(array, xp.float32)
+    if name in _DOUBLE:
+        return array - rounded
+    # Rounding down to a multiple of 256 first keeps the way back to integers from overflowing.
+    low = array % 256
+    high = xp.astype(array - low, xp.float32)
+    rest = (array - low) - xp.astype(high, array.dtype)
+    if name.startswith("u"):
+        rest = xp.astype(rest, getattr(xp, name[1:]))
+    return (high - rounded) + xp.astype(rest, xp.float32) + xp.astype(low, xp.float32)

@@ -1,0 +1,163 @@
+"""What the Array API standard does not cover, for each library.
+
+A framework is imported here only once the caller has passed one of its arrays.
+"""
+
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from functools import partial
+from typing import Any, Literal
+
+import array_api_compat as compat
+import numpy as np
+
+from .aliases import Array, Device, DType, Namespace
+
+# NumPy 2 follows the standard by itself, and its wrapper in array-api-compat only costs time.
+NUMPY: Namespace = np
+
+
+def namespace_of(array: Array) -> Namespace:
+    return NUMPY if isinstance(array, np.ndarray | np.generic) else compat.array_namespace(array)
+
+
+def library_name(xp: Namespace) -> str:
+    return str(xp.__name__).removeprefix("array_api_compat.").partition(".")[0]
+
+
+def memory_of(xp: Namespace, device: Device) -> Literal["host", "cuda", "other"]:
+    """Where the arrays lie, if a compiled kernel can be given their addresses."""
+    name = library_name(xp)
+    if name == "numpy":
+        return "host"
+    # PyTorch calls AMD's GPUs "cuda" too.
+    if name == "torch" and device.type == "cuda" and not sys.modules["torch"].version.hip:
+        return "cuda"
+    return "cuda" if name == "cupy" else "other"
+
+
+def has_float64(xp: Namespace, device: Device) -> bool:
+    if xp is NUMPY:
+        return True
+    if library_name(xp) == "jax":
+        return bool(sys.modules["jax"].config.jax_enable_x64)
+    return "float64" in xp.__array_namespace_info__().dtypes(device=device, kind="real floating")
+
+
+def dtype_name(dtype: DType) -> str:
+    name = _DTYPE_NAMES.get(key := (type(dtype), dtype))
+    if name is None:
+        name = _DTYPE_NAMES[key] = getattr(dtype, "name", None) or str(dtype).rpartition(".")[2]
+    return name
+
+
+_DTYPE_NAMES: dict[tuple[type, DType], str] = {}
+
+
+def real_dtype(xp: Namespace, dtype: DType) -> DType:
+    """PyTorch's finfo gives only its name."""
+    return xp.float32 if xp.finfo(dtype).bits == 32 else xp.float64
+
+
+def concrete(name: str, array: Array) -> Array:
+    """The array's values. A tensor that expects a gradient must not lose it silently."""
+    if compat.is_torch_array(array):
+        torch = sys.modules["torch"]
+        wanted = array.requires_grad and torch.is_grad_enabled()
+        if wanted or torch.autograd.forward_ad.unpack_dual(array).tangent is not None:
+            raise TypeError(
+                f"{name} requires a gradient, which lsq_xp does not provide; pass {name}.detach()."
+            )
+        return array.detach().resolve_conj().resolve_neg()
+    if compat.is_jax_array(array) and isinstance(array, sys.modules["jax"].core.Tracer):
+        raise TypeError(f"{name} is traced by JAX; call lsq_xp outside jit, vmap and grad.")
+    if compat.is_dask_array(array):
+        raise TypeError(f"{name} is a Dask array; pass {name}.compute().")
+    return array
+
+
+def return_from_host(xp: Namespace, device: Device) -> Callable[[Array], Array] | None:
+    """How NumPy arrays become this library's, if its own can be viewed by NumPy without a copy."""
+    name = library_name(xp)
+    if name == "torch" and device.type == "cpu":
+        from_numpy = sys.modules["torch"].from_numpy
+        return lambda array: from_numpy(np.asarray(array))
+    if name == "jax" and getattr(device, "platform", None) == "cpu":
+        return partial(sys.modules["jax"].device_put, device=device)
+    return None
+
+
+def to_numpy(array: Array) -> Array:
+    if compat.is_torch_array(array):
+        return array.numpy(force=True)
+    if compat.is_cupy_array(array):
+        return array.get()
+    if library_name(xp := namespace_of(array)) == "array_api_strict":
+        return np.asarray(array.to_device(xp.Device("CPU_DEVICE")))
+    return np.asarray(array)
+
+
+def address_and_strides(array: Array) -> tuple[int, Sequence[int]]:
+    """Where an array's elements lie, in bytes."""
+    if isinstance(array, np.ndarray):
+        return array.ctypes.data, array.strides
+    if compat.is_torch_array(array):
+        return array.data_ptr(), [stride * array.element_size() for stride in array.stride()]
+    return array.data.ptr, array.strides
+
+
+def cuda_device(xp: Namespace, device: Device) -> tuple[int, AbstractContextManager[Any]]:
+    """A GPU's index, and a block in which it is the library's current device."""
+    if library_name(xp) == "torch":
+        return device.index, sys.modules["torch"].cuda.device(device)
+    return device.id, sys.modules["cupy"].cuda.Device(device.id)
+
+
+def cuda_stream(xp: Namespace) -> int:
+    """The handle of the caller's stream on the current device."""
+    if library_name(xp) == "torch":
+        return int(sys.modules["torch"].cuda.current_stream().cuda_stream)
+    return int(sys.modules["cupy"].cuda.get_current_stream().ptr)
+
+
+def cholesky(xp: Namespace, gram: Array) -> Array:
+    """Lower Cholesky factors of a stack, with NaN for each matrix that has none."""
+    if library_name(xp) == "torch":
+        factor, failure = xp.linalg.cholesky_ex(gram)
+        return xp.where(failure[:, None, None] == 0, factor, xp.nan)
+    try:
+        return xp.linalg.cholesky(gram)
+    except np.linalg.LinAlgError:
+        # NumPy does not say which matrix failed.
+        half = gram.shape[0] // 2
+        if half == 0:
+            return xp.full_like(gram, xp.nan)
+        return xp.concat([cholesky(xp, gram[:half, ...]), cholesky(xp, gram[half:, ...])])
+
+
+def r_factor(xp: Namespace, a: Array) -> Array:
+    """The R of a reduced QR. Most libraries can skip Q, which is half of the work."""
+    name = library_name(xp)
+    if name in ("numpy", "cupy", "jax"):
+        return xp.linalg.qr(a, mode="r")
+    return xp.linalg.qr(a, mode="r" if name == "torch" else "reduced")[1]
+
+
+def quietly() -> AbstractContextManager[Any]:
+    """Silence NumPy's warnings in this thread: bad data is reported by its status."""
+    return np.errstate(all="ignore")
+
+
+def devices_in_use() -> list[str]:
+    """Those of the frameworks that are already imported."""
+    found = ["cpu"]
+    if torch := sys.modules.get("torch"):
+        gpus = range(torch.cuda.device_count())
+        found += [f"torch cuda:{i} ({torch.cuda.get_device_name(i)})" for i in gpus]
+        found += ["torch mps"] * torch.backends.mps.is_available()
+    if (cupy := sys.modules.get("cupy")) and cupy.is_available():
+        found += [f"cupy {i}" for i in range(cupy.cuda.runtime.getDeviceCount())]
+    if jax := sys.modules.get("jax"):
+        found += [f"jax {device}" for device in jax.devices()]
+    return found

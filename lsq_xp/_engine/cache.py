@@ -1,0 +1,88 @@
+"""Keep printed kernels and their machine code on disk. The folder may be deleted at any time."""
+
+import hashlib
+import os
+import sys
+import tempfile
+import threading
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from types import ModuleType
+
+_SIGNATURE = "void(int64[::1], int64, int64, int64)"
+_lock = threading.Lock()
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("LSQ_XP_CACHE"):
+        return Path(chosen).absolute()
+    home = os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA") or "~/.cache"
+    return Path(os.path.expanduser(home), "lsq_xp")
+
+
+def _is_private(folder: Path) -> bool:
+    """Machine code is loaded from here, so nobody else may be able to write to it."""
+    if sys.platform == "win32":
+        return True
+    status = folder.stat()
+    return status.st_uid == os.getuid() and not status.st_mode & 0o022
+
+
+def _save(name: str, source: str) -> Path | None:
+    """Numba caches only functions that lie in a file. None where there can be no such file."""
+    folder = cache_folder()
+    path = folder / f"{name}.py"
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not folder.is_absolute() or not _is_private(folder):
+            return None
+        if not path.exists():
+            with tempfile.NamedTemporaryFile("w", dir=folder, delete=False) as draft:
+                draft.write(source)
+            os.replace(draft.name, path)
+    except OSError:
+        return None
+    return path
+
+
+@cache
+def _toolchain() -> bytes:
+    """Numba does not notice changes to the functions that a kernel calls."""
+    import numba
+
+    from . import lanes
+
+    return str(numba.__version__).encode() + Path(lanes.__file__).read_bytes()
+
+
+def load_numba_kernel(source: str) -> tuple[Callable[..., None], int]:
+    """The compiled kernel, and the bytes of scratch space that it needs for each row."""
+    import numba
+
+    name = "lsq_xp_" + hashlib.sha256(source.encode() + _toolchain()).hexdigest()[:32]
+    with _lock:
+        if name not in sys.modules or not hasattr(sys.modules[name], "compiled"):
+            path = _save(name, source)
+            module = sys.modules[name] = ModuleType(name)
+            exec(compile(source, path or "<kernel>", "exec"), vars(module))
+
+            def build(cached: bool) -> Callable[..., None]:
+                options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+                return numba.njit(_SIGNATURE, cache=cached, **options)(module.kernel)  # type: ignore[no-any-return]
+
+            try:
+                vars(module)["compiled"] = build(cached=path is not None)
+            except Exception:
+                # A damaged or read-only cache fails in many ways. A fault of ours fails again.
+                vars(module)["compiled"] = build(cached=False)
+        return sys.modules[name].compiled, sys.modules[name].SCRATCH_A_ROW
+
+
+def _unlock() -> None:
+    global _lock
+    _lock = threading.Lock()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_unlock)

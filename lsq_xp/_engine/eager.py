@@ -1,0 +1,128 @@
+"""Run a kernel as it stands, on the arrays' own library, in pieces of bounded size."""
+
+import math
+from functools import cache
+from typing import Any
+
+from .._arrays.aliases import Array, Device, DType, Namespace
+from .._arrays.shapes import contiguous
+from .._arrays.trees import concatenate, is_array, spans
+from . import threads
+from .signature import Call, Operand, fill, nest, split_results
+
+# Libraries are slow along a short contiguous axis, so with fewer rows the problems lie innermost.
+_FEW_ROWS = 128
+
+
+def run_eagerly(
+    call: Call, xp: Namespace, device: Device, dtype: DType, piece: int, blocked: bool, spread: bool
+) -> Any:
+    """`piece` is the number of elements that one column should have at a time.
+
+    With `spread`, the pieces share our threads.
+    """
+    # Very many columns would outgrow the memory that the piece size allows for.
+    columns = sum(math.prod(operand.item) for operand in call.operands if operand.per_row)
+    piece = max(piece * 64 // max(columns, 64), 1024)
+    rows = min(call.rows, piece) if blocked else call.rows
+    candidates = min(call.candidates or 1, max(piece // rows, 1))
+    axis = 1 if call.candidates is None else 2
+    across = call.rows < _FEW_ROWS and call.candidates is None
+    skeleton = None
+
+    def run_piece(problems: slice, some: slice, block: slice) -> tuple[Array, ...]:
+        nonlocal skeleton
+        inputs = (
+            _as_columns(xp, _cut(array, operand, problems, some, block, axis), operand, across)
+            for operand, array in zip(call.operands, call.arrays, strict=True)
+        )
+        skeleton, outputs = split_results(call.kernel(xp, *fill(call.skeleton, inputs)))
+        grid = tuple(span.stop - span.start for span in (problems, some)[:axis])
+        arrays = []
+        for (_, per_row, item, _), elements in outputs:
+            shape = (*grid, block.stop - block.start if per_row else 1)
+            array = _stack(xp, elements, shape, dtype, device)
+            arrays.append(xp.reshape(array, (shape if per_row or blocked else grid) + item))
+        return tuple(arrays)
+
+    def run_problems(problems: slice) -> tuple[Array, ...]:
+        parts = [
+            concatenate(xp, [run_piece(problems, some, b) for b in spans(call.rows, rows)], axis)
+            for some in spans(call.candidates or 1, candidates)
+        ]
+        return concatenate(xp, parts, axis=1)
+
+    shares = spans(call.problems, piece // (rows * candidates))
+    parts = threads.apply(run_problems, shares, None if spread else 1)
+    return fill(skeleton, iter(concatenate(xp, parts)))
+
+
+def _cut(
+    array: Array, operand: Operand, problems: slice, some: slice, block: slice, axis: int
+) -> Array:
+    """A piece of shape `(problems, [candidates,] rows, *item)`, with 1 for what is shared."""
+    index = [slice(None) if array.shape[0] == 1 else problems]
+    candidates = [some if operand.per_candidate else None] * (axis - 1)
+    return array[(*index, *candidates, block if operand.per_row else None, ...)]
+
+
+def _as_columns(xp: Namespace, piece: Array, operand: Operand, across: bool) -> Any:
+    """Nested lists of contiguous arrays. With `across`, their problems lie innermost."""
+    split = piece.ndim - len(operand.item)
+    grid, item = range(split), range(split, piece.ndim)
+    if across and operand.per_row:
+        piece = xp.matrix_transpose(contiguous(xp, xp.permute_dims(piece, (*item, 1, 0))))
+    elif item:
+        piece = contiguous(xp, xp.permute_dims(piece, (*item, *grid)))
+    return nest(operand.item, lambda index: piece[(*index, ...)])
+
+
+def _stack(
+    xp: Namespace, elements: list[Any], shape: tuple[int, ...], dtype: DType, device: Device
+) -> Array:
+    """A new array, with the elements along its last axis."""
+    if not elements:
+        return xp.empty((*shape, 0), dtype=dtype, device=device)
+    full = [
+        xp.full(shape, element, dtype=dtype, device=device)
+        if not is_array(element)
+        else element
+        if element.shape == shape
+        else xp.broadcast_to(element, shape)
+        for element in elements
+    ]
+    return xp.concat([element[..., None] for element in full], axis=-1)
+
+
+class _SteadySums:
+    """A namespace whose sums round the same way whatever the other axes' lengths are."""
+
+    def __init__(self, xp: Namespace) -> None:
+        self._xp = xp
+
+    def __getattr__(self, name: str) -> Any:
+        setattr(self, name, found := getattr(self._xp, name))
+        return found
+
+    def sum(self, x: Array, /, *, axis: int, keepdims: bool = False) -> Array:
+        before = (slice(None),) * (axis % x.ndim)
+
+        def part(index: int | slice) -> Array:
+            return x[(*before, index, ...)]
+
+        if x.shape[axis] <= 1:
+            return self._xp.sum(x, axis=axis, keepdims=keepdims)
+        odd_ones = []
+        while (length := x.shape[axis]) > 1:
+            half = length // 2
+            if length % 2:
+                odd_ones.append(part(slice(length - 1, length)))
+            x = part(slice(half)) + part(slice(half, 2 * half))
+        for odd in odd_ones:
+            x = x + odd
+        return x if keepdims else part(0)
+
+
+@cache
+def with_steady_sums(xp: Namespace) -> Namespace:
+    return _SteadySums(xp)

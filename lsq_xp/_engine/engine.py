@@ -1,0 +1,143 @@
+"""The object through which algorithms run their kernels."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from .._arrays.aliases import Array, Device, DType, Namespace
+from .._arrays.inputs import Inputs
+from .._arrays.libraries import dtype_name, has_float64, memory_of, real_dtype
+from .._arrays.options import current_fuse
+from .._arrays.trees import (
+    Tree,
+    concatenate,
+    count_problems,
+    put_problems,
+    spans,
+    take_problems,
+)
+from . import threads
+from .cpu import Numba
+from .cuda import Cuda
+from .eager import run_eagerly, with_steady_sums
+from .launch import Compiler, run_compiled
+from .record import record
+from .route import choose_route
+from .signature import Kernel, describe
+
+COMPILERS: dict[str, Compiler] = {"numba": Numba(), "cuda": Cuda()}
+# Elements of one column at a time: NumPy should stay in the cache, others must hide their overhead.
+_HOST_PIECE, _DEVICE_PIECE = 2**15, 2**22
+_WIDEST_COLUMN_FORM, _WIDEST_EAGER_ON_HOST = 17, 5
+_MANY_PROBLEMS = 256
+
+
+@dataclass(frozen=True, slots=True)
+class Engine:
+    """How one public call runs. It is fixed before any value is read.
+
+    Arrays have one batch axis here, the first, of length 1 in those that all problems share.
+    """
+
+    xp: Namespace
+    device: Device
+    dtype: DType
+    compiler: Compiler | None
+    on_host: bool
+    problems: int
+    steady: bool = False
+
+    @classmethod
+    def for_call(cls, inputs: Inputs, problems: int, elements_each: int) -> Self:
+        xp, device = inputs.xp, inputs.device
+        memory = memory_of(xp, device)
+        dtype = xp.dtype(inputs.dtype) if isinstance(inputs.dtype, type) else inputs.dtype
+        route = choose_route(current_fuse(), memory, dtype_name(dtype), problems * elements_each)
+        return cls(xp, device, dtype, COMPILERS.get(route), memory == "host", problems)
+
+    @property
+    def piece(self) -> int:
+        return _HOST_PIECE if self.on_host else _DEVICE_PIECE
+
+    @property
+    def is_complex(self) -> bool:
+        return dtype_name(self.dtype).startswith("complex")
+
+    @property
+    def eps(self) -> float:
+        return float(self.xp.finfo(self.dtype).eps)
+
+    @property
+    def real_dtype(self) -> DType:
+        return real_dtype(self.xp, self.dtype)
+
+    @property
+    def widest_dtype(self) -> DType:
+        if not has_float64(self.xp, self.device):
+            return self.dtype
+        return self.xp.complex128 if self.is_complex else self.xp.float64
+
+    def suits_columns(self, count: int) -> bool:
+        """Whether column form beats matrix products on so many columns."""
+        eager_on_host = self.compiler is None and self.on_host
+        widest = _WIDEST_EAGER_ON_HOST if eager_on_host else _WIDEST_COLUMN_FORM
+        return count <= widest and not self.is_complex
+
+    @property
+    def beats_lapack(self) -> bool:
+        """Whether a long kernel is faster than a library call for each problem."""
+        return self.compiler is not None or self.problems >= _MANY_PROBLEMS
+
+    def is_tall(self, rows: int) -> bool:
+        """Whether the rows should be cut into blocks."""
+        return rows > (self.compiler.max_rows if self.compiler else self.piece)
+
+    def run(self, kernel: Kernel, *arguments: Any) -> Any:
+        """Run a kernel on each problem. `signature` describes its arguments and results."""
+        return self._run(kernel, arguments, blocked=False)
+
+    def run_blocks(self, kernel: Kernel, *arguments: Any) -> Any:
+        """Run a kernel on each block of rows. Per-problem results gain an axis of blocks."""
+        return self._run(kernel, arguments, blocked=True)
+
+    def _run(self, kernel: Kernel, arguments: tuple[Any, ...], blocked: bool) -> Any:
+        call = describe(kernel, arguments)
+        if self.compiler and call.problems and (blocked or not self.is_tall(call.rows)):
+            recorded = record(kernel, call.skeleton, tuple(call.operands), dtype_name(self.dtype))
+            if recorded:
+                return run_compiled(self.compiler, recorded, call, self.xp, self.device, blocked)
+        return run_eagerly(
+            call, self.xp, self.device, self.dtype, self.piece, blocked, self.on_host
+        )
+
+    def for_subset(self) -> Self:
+        """The engine for some of the problems, whose bits must not depend on how many they are."""
+        if self.steady or self.problems == 1:
+            return self
+        return replace(self, xp=with_steady_sums(self.xp), steady=True)
+
+    def redo(
+        self, chosen: Array, result: Tree, solve: Callable[..., Tree], *arguments: Any
+    ) -> Tree:
+        """Overwrite the `chosen` problems of `result` with `solve(engine, *arguments)` on them."""
+        count = int(self.xp.count_nonzero(chosen))
+        if count == 0:
+            return result
+        if count == chosen.shape[0]:
+            return solve(self.for_subset(), *arguments)
+        index = self.xp.nonzero(chosen)[0]
+        part = solve(self.for_subset(), *take_problems(self.xp, arguments, index))
+        return put_problems(result, chosen, index, part)
+
+    def in_batches(self, elements_each: int, solve: Callable[..., Tree], *arguments: Any) -> Tree:
+        """Call `solve(engine, *arguments)` on few enough problems at a time to bound its memory."""
+        batches = spans(count_problems(arguments), 8 * self.piece // max(elements_each, 1))
+        if len(batches) == 1:
+            return solve(self, *arguments)
+
+        def solve_batch(batch: slice) -> Tree:
+            return solve(self, *take_problems(self.xp, arguments, batch))
+
+        # The library's own threads serve large matrices better.
+        most = None if self.on_host and elements_each <= self.piece else 1
+        return concatenate(self.xp, threads.apply(solve_batch, batches, most))

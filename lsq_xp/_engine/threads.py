@@ -1,0 +1,84 @@
+"""Our own thread pool. Numba's can abort a process that forks or calls it from two threads."""
+
+import os
+import sys
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from contextvars import copy_context
+from functools import cache
+from typing import TypeVar
+
+from .._arrays.trees import spans
+
+Result = TypeVar("Result")
+
+# Costs are in vector operations. Waking a thread takes as long as the first of these,
+# and the second keeps Ctrl-C prompt.
+_SMALLEST_SHARE = 400_000
+_LARGEST_SHARE = 100_000_000
+_SHARES_A_THREAD = 2
+
+
+@cache
+def thread_count() -> int:
+    if (ours := os.environ.get("LSQ_XP_THREADS", "").strip()) and not ours.lstrip("0").isdecimal():
+        raise ValueError(f"LSQ_XP_THREADS is {ours!r}; set it to a positive integer.")
+    # OpenMP's variable may list a count for each level of nesting.
+    chosen = ours or os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    if chosen.lstrip("0").isdecimal():
+        return int(chosen)
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(thread_count() - 1, thread_name_prefix="lsq_xp")
+
+
+def run(work: Callable[[int, int], None], units: int, unit_cost: int) -> None:
+    """Call `work(start, stop)` on ranges that cover `units`."""
+    cost = units * unit_cost
+    useful = min(thread_count(), cost // _SMALLEST_SHARE)
+    count = max(useful * _SHARES_A_THREAD if useful > 1 else 1, cost // _LARGEST_SHARE)
+    if count == 1:
+        work(0, units)
+    else:
+        apply(lambda share: work(share.start, share.stop), spans(units, -(-units // count)), useful)
+
+
+def apply(
+    function: Callable[[slice], Result], shares: Sequence[slice], most: int | None = None
+) -> list[Result]:
+    """The result for each share, from this thread and the pool's: `most` threads in all.
+
+    This thread waits only for work that has begun, so calls may be nested.
+    """
+    waiting, results = deque(enumerate(shares)), {}
+
+    def drain() -> None:
+        while True:
+            try:
+                number, share = waiting.popleft()
+            except IndexError:
+                return
+            results[number] = function(share)
+
+    futures = []
+    try:
+        # The pool takes no work once the interpreter is shutting down.
+        with suppress(RuntimeError):
+            for _ in range(min(most or thread_count(), len(shares)) - 1):
+                futures.append(_pool().submit(copy_context().run, drain))
+        drain()
+    finally:
+        waiting.clear()
+    for future in futures:
+        if not future.cancel():
+            future.result()
+    return [results[number] for number in range(len(shares))]
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_pool.cache_clear)

@@ -1,0 +1,1 @@
+"""Fit a model to all rows, or to those that agree with it."""

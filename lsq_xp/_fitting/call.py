@@ -1,0 +1,96 @@
+"""The steps that open and close a call of `fit` or `ransac`."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from .._arrays.aliases import Array, ArrayLike
+from .._arrays.inputs import Inputs, accept
+from .._arrays.shapes import (
+    Shape,
+    check_unmasked,
+    flatten,
+    omits,
+    unflatten,
+    weights_and_where,
+    with_a_row,
+)
+from .._engine import Engine
+from .._kernels.rows import Selection
+from .._linalg.frame import Data
+from .._models.data import find_anchor, flat_data, from_anchor, hidden_rows, rows_and_batch
+from .._models.protocol import Model
+
+# Counts of rows are int32.
+MAX_ROWS = 2**31 - 1
+
+
+@dataclass(frozen=True, slots=True)
+class FitCall:
+    inputs: Inputs
+    engine: Engine
+    batch: Shape
+    rows: int
+    data: Data
+    selection: Selection
+    threshold: Array | None
+    anchor: Array | None
+
+    @classmethod
+    def open(
+        cls,
+        model: Model,
+        data: Sequence[ArrayLike],
+        extras: Mapping[str, ArrayLike | None],
+        nan_policy: str,
+        *,
+        passes: int,
+    ) -> Self:
+        """`passes` is about how many times over the call will read the data."""
+        _check_model(model, len(data))
+        omit, axes = omits(nan_policy), model.data_axes
+        inputs = accept(dict(zip(axes, data, strict=True)), extras)
+        check_unmasked(inputs, "threshold")
+        xp = inputs.xp
+        threshold = inputs.arguments["threshold"].array if "threshold" in extras else None
+        others = {} if threshold is None else {"threshold": threshold.shape}
+        rows, batch = rows_and_batch(inputs, axes, others)
+        if rows > MAX_ROWS:
+            raise ValueError(f"The data has {rows:,} rows; pass at most {MAX_ROWS:,} a problem.")
+        weights, where = weights_and_where(inputs, rows, hidden_rows(inputs, axes))
+        selection = Selection(flatten(xp, weights, batch, 1), flatten(xp, where, batch, 1), omit)
+        flat, selection = with_a_row(xp, flat_data(inputs, axes, batch), selection)
+        model.sample_size(flat)
+
+        anchor, lost = None, flat_data(inputs, axes, batch, "lost")
+        if model.centred and rows and any(each is not None for each in lost):
+            anchor = find_anchor(xp, flat, selection)
+            flat = from_anchor(flat, lost, anchor)
+        elements = sum(math.prod(array.shape[1:]) for array in flat)
+        engine = Engine.for_call(inputs, math.prod(batch), passes * elements)
+        threshold = flatten(xp, threshold, batch, 0)
+        return cls(inputs, engine, batch, rows, flat, selection, threshold, anchor)
+
+    def close(self, result: Any) -> Any:
+        xp = self.inputs.xp
+        if self.anchor is not None:
+            anchor = xp.broadcast_to(self.anchor, (self.engine.problems, self.anchor.shape[1]))
+            params = result.params._replace(anchor=xp.asarray(anchor, copy=True))
+            result = result._replace(params=params)
+        return self.inputs.give_back(unflatten(xp, result, self.batch))
+
+
+def _check_model(model: Any, count: int) -> None:
+    if isinstance(model, type):
+        raise TypeError(f"model is the class {model.__name__}; pass an instance of it.")
+    if not hasattr(model, "data_axes"):
+        raise TypeError(
+            f"The first argument is of type {type(model).__name__}; pass a model, such as "
+            "lsq_xp.Plane() or lsq_xp.Polynomial(1), and then its data."
+        )
+    if count != len(model.data_axes):
+        raise TypeError(
+            f"{model!r} got {count} data arguments; pass {' and '.join(model.data_axes)}, and "
+            "any options by keyword."
+        )

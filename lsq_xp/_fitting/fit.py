@@ -1,0 +1,70 @@
+"""The public call that fits a model to all the rows in use."""
+
+from typing import Any, Literal, NamedTuple, Self
+
+from .._arrays.aliases import Array, ArrayLike
+from .._arrays.libraries import quietly
+from .._arrays.status import Status, check_status
+from .._models.protocol import Model
+from .call import FitCall
+
+
+class FitResult(NamedTuple):
+    """What `fit` returns."""
+
+    params: Any
+    """The fitted shape. Each model describes its own."""
+    rss: Array
+    """The weighted sum of squared residuals."""
+    n_used: Array
+    """The number of rows in use."""
+    status: Array
+    """A `Status` for each problem."""
+
+    @property
+    def ok(self) -> Array:
+        """Whether each problem's status is ``OK``."""
+        return self.status == Status.OK
+
+    def check(self) -> Self:
+        """Return this result, or raise `FitError` if any problem is not ``OK``."""
+        check_status(self.status)
+        return self
+
+
+def fit(
+    model: Model,
+    /,
+    *data: ArrayLike,
+    weights: ArrayLike | None = None,
+    where: ArrayLike | None = None,
+    nan_policy: Literal["propagate", "omit"] = "propagate",
+) -> FitResult:
+    """Minimise the weighted sum of a model's squared residuals, for each problem of a batch.
+
+    Parameters
+    ----------
+    model : Linear, Polynomial, Line or Plane
+    *data : arrays
+        As the model describes them. Leading axes are the batch, and broadcast.
+    weights, where, nan_policy
+        As for `lstsq`.
+
+    Returns
+    -------
+    FitResult
+        ``params``, ``rss``, ``n_used`` and ``status``.
+
+    Examples
+    --------
+    >>> import lsq_xp as lx
+    >>> series = [[1, 3, 5, 7], [4, 3, float("nan"), 1]]
+    >>> lx.fit(lx.Polynomial(1), [0, 1, 2, 3], series, nan_policy="omit").params.coef
+    array([[ 1.,  2.],
+           [ 4., -1.]])
+    """
+    with quietly():
+        call = FitCall.open(model, data, {"weights": weights, "where": where}, nan_policy, passes=1)
+        fitted = model.fit(call.engine, call.data, call.selection)
+        result: FitResult = call.close(FitResult(*fitted))
+        return result

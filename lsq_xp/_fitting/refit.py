@@ -1,0 +1,55 @@
+"""Refit a shape to its inliers, until they stop changing."""
+
+from typing import Any, NamedTuple
+
+from .._arrays.aliases import Array
+from .._arrays.status import Status, first_status, has_no_answer
+from .._arrays.trees import where_problems
+from .._engine import Engine
+from .._kernels.rows import Selection
+from .._models.protocol import Model
+from .scoring import Evidence, Scale, Verdict, classify
+
+# Real scans take 20 to 65.
+MAX_REFITS = 100
+# A refit never lowers the gain. It has settled once it adds less than this part of it.
+_SETTLED = 1e-6
+
+
+class Refitted(NamedTuple):
+    params: Any
+    verdict: Verdict
+    status: Array
+    active: Array
+
+
+def refit(
+    engine: Engine, model: Model, params: Any, evidence: Evidence, scale: Scale, wanted: Array
+) -> Refitted:
+    """Problems that are still `active` in the result met the limit."""
+    xp = engine.xp
+    verdict = classify(engine, model, params, evidence, scale, None)
+    # The sample's own shape is no answer, until a refit confirms that its inliers define one.
+    unconfirmed = xp.full_like(wanted, Status.NO_SOLUTION, dtype=xp.int32)
+    state = Refitted(params, verdict, unconfirmed, xp.asarray(wanted, copy=True))
+    for _ in range(MAX_REFITS):
+        if not xp.any(state.active):
+            break
+        state = engine.redo(state.active, state, _step, model, evidence, scale, state)
+    return state
+
+
+def _step(
+    engine: Engine, model: Model, evidence: Evidence, scale: Scale, old: Refitted
+) -> Refitted:
+    xp, before = engine.xp, old.verdict
+    fitted = model.fit(engine, evidence.data, Selection(evidence.weights, before.inliers))
+    verdict = classify(engine, model, fitted.params, evidence, scale, before.inliers)
+    rising = verdict.gain - before.gain > _SETTLED * verdict.gain
+    new = Refitted(fitted.params, verdict, fitted.status, (verdict.changes > 0) & rising)
+    failed = has_no_answer(fitted.status)
+    if not xp.any(failed):
+        return new
+    degenerate = has_no_answer(old.status) & (fitted.status == Status.DEGENERATE)
+    status = first_status(xp, (degenerate, Status.DEGENERATE), (failed, old.status))
+    return where_problems(xp, failed, old._replace(status=status, active=~failed), new)

@@ -1,0 +1,102 @@
+"""The fast least-squares solve, and the proof that its answer can be trusted (column form)."""
+
+from collections.abc import Sequence
+from functools import reduce
+from typing import NamedTuple
+
+from . import Column, Namespace, Value
+from .gram_schmidt import Orthogonalised, modified
+from .rows import all_of, dot, highest
+from .triangular import back_substitute
+
+# Beyond this condition number, weighted problems may need their heavy rows eliminated first.
+_WEIGHTED_CONDITION = 1e6
+# The careful solve calls a column dependent when it is within a few roundings of the others.
+_ROUNDINGS = 16
+
+
+class RankRule(NamedTuple):
+    """What the caller said about deciding the rank."""
+
+    rtol: Value | None = None
+    scale_columns: bool = True
+
+
+class Solved(NamedTuple):
+    """An entry for each right-hand side."""
+
+    x: list[list[Value]]
+    rss: list[Value]
+    certified: list[Value]
+
+
+def in_range(xp: Namespace, square: Value) -> Value:
+    """Whether a column of this squared length is safe from overflow and harmful underflow."""
+    info = xp.finfo(square.dtype)
+    smallest = float(info.smallest_normal) / float(info.eps) ** 2
+    return (square > smallest) & (square < 1 / smallest)
+
+
+def condition_limit(eps: float, weighted: bool) -> float:
+    """Far enough from the rank cutoff that rounding in the fast solve cannot hide a dependence."""
+    return min(float(eps**-0.5), _WEIGHTED_CONDITION if weighted else float("inf"))
+
+
+def offset_rounding(eps: float, offset: Value, constant_length: Value) -> Value:
+    """How far a centred column must stay from the others, given the `offset` that it once had."""
+    return _ROUNDINGS * eps * offset * constant_length
+
+
+def has_full_rank(
+    xp: Namespace,
+    found: Orthogonalised,
+    size: int,
+    weighted: bool,
+    rule: RankRule,
+    offsets: Sequence[Value] | None = None,
+) -> Value:
+    """Prove that moving each of the first `size` columns by its slack leaves them independent.
+
+    That holds if ``|diag(slack) R^-1| <= 1``. Substitution with the off-diagonal entries of R all
+    made negative bounds the row sums of ``|R^-1|``, and costs no more than one solve.
+    """
+    eps = float(xp.finfo(found.squares[0].dtype).eps)
+    squares = [found.column_square(xp, k) for k in range(size)]
+    lengths = [xp.sqrt(square) for square in squares]
+    if not rule.scale_columns:
+        lengths = [reduce(xp.maximum, lengths)] * size
+    margin = 1 / condition_limit(eps, weighted)
+    if rule.rtol is not None:
+        margin = margin + rule.rtol * 2 * size**0.5
+    slack = [length * margin for length in lengths]
+    if offsets is not None:
+        pairs = zip(slack, offsets, strict=True)
+        slack = [s + offset_rounding(eps, xp.abs(offset), lengths[0]) for s, offset in pairs]
+    worst = [[-xp.abs(multiple) for multiple in found.multiples[k]] for k in range(size)]
+    row_sums = back_substitute(worst, [1.0 / xp.sqrt(square) for square in found.squares[:size]])
+    bounds = [s * row_sum for s, row_sum in zip(slack, row_sums, strict=True)]
+    return all_of([dot(bounds, bounds) < 1.0, *(in_range(xp, square) for square in squares)])
+
+
+def solve(
+    xp: Namespace,
+    columns: Sequence[Column],
+    size: int,
+    weighted: bool,
+    rule: RankRule,
+    offsets: Sequence[Value] | None = None,
+) -> Solved:
+    """Least squares of the first `size` columns against each of the others."""
+    found = modified(xp, columns, size)
+    full_rank = has_full_rank(xp, found, size, weighted, rule, offsets)
+    sides = [solve_side(xp, found, k, columns[k]) for k in range(size, len(columns))]
+    return Solved([x for x, _ in sides], found.squares[size:], [full_rank & ok for _, ok in sides])
+
+
+def solve_side(
+    xp: Namespace, found: Orthogonalised, k: int, side: Column
+) -> tuple[list[Value], Value]:
+    """The x for the k-th column that went in, which was `side`, and whether it was in range."""
+    is_zero = highest(xp, xp.abs(side)) == 0
+    x = back_substitute(found.multiples, found.multiples[k])
+    return x, in_range(xp, found.column_square(xp, k)) | is_zero

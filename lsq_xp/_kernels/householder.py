@@ -1,0 +1,100 @@
+"""Householder elimination with row and column pivoting (matrix form).
+
+Powell and Reid (1969) showed that the two together keep each row's error small against that row,
+however different the rows' sizes are. Nothing is swapped: pivots are marked, and set to zero.
+"""
+
+from typing import NamedTuple
+
+from . import Array, Namespace
+from .matrices import adjoint, or_one, peaks, positions, squares
+from .triangular import solve_upper
+
+# What is left of a row after elimination is noise below this many roundings of its first size.
+_NOISE = 32
+
+
+class Eliminated(NamedTuple):
+    rows: Array
+    """The pivot rows. They are triangular once their first columns are taken in `order`."""
+    order: Array
+    rest: Array
+    """What remains of the columns that were not candidates for a pivot."""
+    reflections: list[tuple[Array, Array, Array]]
+    """The pivot row's mask, the vector v and the factor t of each ``I - t v v^H``."""
+
+
+def eliminate(xp: Namespace, matrix: Array, pivots: int, *, drop_noise: bool = False) -> Eliminated:
+    """Triangularise the first `pivots` columns, of which there is at least one.
+
+    With `drop_noise`, a row that repeats heavier ones cannot drown lighter rows in its rounding.
+    """
+    row_numbers, column_numbers = positions(xp, matrix, 1), positions(xp, matrix, 2)
+    free_rows = xp.ones_like(matrix[:, :, 0], dtype=xp.bool)
+    free_columns = xp.ones_like(matrix[:, 0, :pivots], dtype=xp.bool)
+    noise = _NOISE * float(xp.finfo(matrix.dtype).eps) * peaks(xp, matrix[..., :pivots], 2)
+    rows, order, reflections = [], [], []
+    for _ in range(min(matrix.shape[1], pivots)):
+        row_peaks = peaks(xp, matrix[..., :pivots], 2)
+        if drop_noise:
+            is_noise = (row_peaks <= noise)[:, :, None] & (column_numbers < pivots)
+            matrix = xp.where(is_noise, xp.zeros_like(matrix), matrix)
+        unit = or_one(xp, xp.max(row_peaks, axis=1))[:, None, None]
+        sizes = squares(xp, matrix[..., :pivots] / unit, 1)
+        j = xp.argmax(xp.where(free_columns, sizes, -1.0), axis=1, keepdims=True)
+        column = xp.take_along_axis(matrix, j[:, None, :], axis=2)[..., 0]
+        i = xp.argmax(xp.where(free_rows, xp.abs(column), -1.0), axis=1, keepdims=True)
+        is_row, is_column = row_numbers == i, column_numbers == j
+
+        pivot = xp.take_along_axis(column, i, axis=1)
+        column = column / or_one(xp, pivot)
+        length = xp.sqrt(squares(xp, column, 1))[:, None]
+        vector = xp.where(is_row, column + length, column)[:, :, None]
+        factor = (1 / or_one(xp, length * (length + 1)))[:, :, None]
+        reflections.append((is_row, vector, factor))
+        matrix = _reflect(xp, matrix, vector, factor)
+
+        rows.append(xp.take_along_axis(matrix, i[:, :, None], axis=1))
+        order.append(j)
+        done = is_row[:, :, None] | is_column[:, None, :]
+        matrix = xp.where(done, xp.zeros_like(matrix[:1, :1, :1]), matrix)
+        free_rows, free_columns = free_rows & ~is_row, free_columns & ~is_column[:, :pivots]
+    rest = matrix[..., pivots:]
+    return Eliminated(xp.concat(rows, axis=1), xp.concat(order, axis=1), rest, reflections)
+
+
+def _reflect(xp: Namespace, matrix: Array, vector: Array, factor: Array) -> Array:
+    return matrix - vector * (factor * (adjoint(xp, vector) @ matrix))
+
+
+def q_factor(xp: Namespace, eliminated: Eliminated) -> Array:
+    masks = [is_row for is_row, _, _ in eliminated.reflections]
+    q = xp.astype(xp.stack(masks, axis=2), eliminated.rows.dtype)
+    for _, vector, factor in reversed(eliminated.reflections):
+        q = _reflect(xp, q, vector, factor)
+    return q
+
+
+def r_factor(xp: Namespace, eliminated: Eliminated) -> Array:
+    """The square triangle of the pivot columns."""
+    return xp.take_along_axis(eliminated.rows, eliminated.order[:, None, :], axis=2)
+
+
+def made_regular(xp: Namespace, r: Array) -> tuple[Array, Array]:
+    """A triangle with 1 for each zero on its diagonal, and the mask of the other rows."""
+    kept = xp.linalg.diagonal(r) != 0
+    numbers = positions(xp, r, 2)
+    gaps = ~kept[:, :, None] & (numbers[:, None] == numbers)
+    return xp.where(gaps, xp.ones_like(r), r), kept
+
+
+def solve_stiff(xp: Namespace, a: Array, b: Array) -> tuple[Array, Array]:
+    """Least squares for a tall `a` whose columns are independent or zero: x, and the rss."""
+    size = a.shape[2]
+    eliminated = eliminate(xp, xp.concat([a, b], axis=2), size, drop_noise=True)
+    r, kept = made_regular(xp, r_factor(xp, eliminated))
+    right = eliminated.rows[..., size:]
+    reached = xp.where(kept[:, :, None], right, xp.zeros_like(right))
+    back = xp.argsort(eliminated.order, axis=1)[:, :, None]
+    x = xp.take_along_axis(solve_upper(xp, r, reached), back, axis=1)
+    return x, squares(xp, eliminated.rest, 1) + squares(xp, right - reached, 1)

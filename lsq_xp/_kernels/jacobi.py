@@ -1,0 +1,77 @@
+"""Singular values and vectors of matrices up to 4 x 4, by one-sided Jacobi (column form)."""
+
+from collections.abc import Sequence
+from itertools import combinations
+from typing import NamedTuple
+
+from . import Namespace, Value
+from .rows import all_of, dot
+
+LARGEST = 4
+# Enough for nearly all triangular factors. The rest say so, and are done another way.
+_SWEEPS = {2: 1, 3: 4, 4: 5}
+_TOLERANCE = 8
+
+
+class Singular(NamedTuple):
+    sizes: list[Value]
+    """In descending order."""
+    vectors: list[list[Value]]
+    """The right singular vectors. One whose size is zero is NaN, unless it is the last."""
+    converged: Value
+
+
+def decompose(xp: Namespace, matrix: Sequence[Sequence[Value]]) -> Singular:
+    """Rotate the rows until they are orthogonal: each is then a singular vector times its size."""
+    rows = [list(row) for row in matrix]
+    info = xp.finfo(rows[0][0].dtype)
+    pairs = list(combinations(range(len(rows)), 2))
+    for _ in range(_SWEEPS[len(rows)]):
+        for p, q in pairs:
+            rows[p], rows[q] = _rotate(xp, rows[p], rows[q], float(info.smallest_normal))
+    squares = [dot(row, row) for row in rows]
+    converged = all_of(
+        xp.abs(dot(rows[p], rows[q])) <= _TOLERANCE * float(info.eps) * (squares[p] + squares[q])
+        for p, q in pairs
+    )
+
+    entries = [[square, *row] for square, row in zip(squares, rows, strict=True)]
+    for p, q in pairs:
+        swap, both = entries[p][0] < entries[q][0], list(zip(entries[p], entries[q], strict=True))
+        entries[p] = [xp.where(swap, y, x) for x, y in both]
+        entries[q] = [xp.where(swap, x, y) for x, y in both]
+    sizes = [xp.sqrt(entry[0]) for entry in entries]
+    reciprocals = [1.0 / size for size in sizes[:-1]]
+    vectors = [[x * r for x in entry[1:]] for r, entry in zip(reciprocals, entries, strict=False)]
+    # The last row has no direction of its own when the data is exact.
+    last = cross(vectors)
+    reciprocal = 1.0 / xp.sqrt(dot(last, last))
+    return Singular(sizes, [*vectors, [x * reciprocal for x in last]], converged)
+
+
+def _rotate(
+    xp: Namespace, u: list[Value], v: list[Value], tiny: float
+) -> tuple[list[Value], list[Value]]:
+    overlap, half_gap = dot(u, v), 0.5 * (dot(v, v) - dot(u, u))
+    radius = xp.maximum(xp.sqrt(half_gap * half_gap + overlap * overlap), xp.abs(overlap))
+    tangent = xp.where(half_gap < 0, -overlap, overlap) / (xp.abs(half_gap) + radius + tiny)
+    cosine = 1.0 / xp.sqrt(1.0 + tangent * tangent)
+    sine = cosine * tangent
+    both = list(zip(u, v, strict=True))
+    return [cosine * x - sine * y for x, y in both], [sine * x + cosine * y for x, y in both]
+
+
+def cross(vectors: Sequence[Sequence[Value]]) -> list[Value]:
+    """The vector orthogonal to d - 1 others in d dimensions, as long as the volume they span."""
+    first, *rest = vectors
+    if not rest:
+        return [first[1], -first[0]]
+
+    def without(vector: Sequence[Value], k: int) -> list[Value]:
+        return [*vector[:k], *vector[k + 1 :]]
+
+    minors = [
+        dot(without(first, k), cross([without(vector, k) for vector in rest]))
+        for k in range(len(first))
+    ]
+    return [-minor if k % 2 else minor for k, minor in enumerate(minors)]

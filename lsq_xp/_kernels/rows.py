@@ -1,0 +1,70 @@
+"""Which rows count, and reductions over them (column form)."""
+
+import operator
+from collections.abc import Iterable, Sequence
+from functools import reduce
+from typing import Any, NamedTuple
+
+from . import Column, Namespace, Value
+
+
+class Selection(NamedTuple):
+    """The caller's `weights`, `where` and `nan_policy`."""
+
+    weights: Column | None = None
+    where: Column | None = None
+    omit: bool = False
+
+
+def total(xp: Namespace, column: Column) -> Value:
+    return xp.sum(column, axis=-1, keepdims=True)
+
+
+def highest(xp: Namespace, column: Column) -> Value:
+    return xp.max(column, axis=-1, keepdims=True)
+
+
+def lowest(xp: Namespace, column: Column) -> Value:
+    return xp.min(column, axis=-1, keepdims=True)
+
+
+def count(xp: Namespace, mask: Column) -> Value:
+    return xp.astype(xp.count_nonzero(mask, axis=-1, keepdims=True), xp.int32)
+
+
+def dot(left: Iterable[Any], right: Iterable[Any]) -> Any:
+    """The inner product of two lists."""
+    return reduce(operator.add, (x * y for x, y in zip(left, right, strict=True)))
+
+
+def all_of(conditions: Iterable[Any]) -> Any:
+    """The conjunction of those that are not None, or None if all are."""
+    given = [condition for condition in conditions if condition is not None]
+    return reduce(operator.and_, given) if given else None
+
+
+def at_least(xp: Namespace, value: Value, floor: float) -> Value:
+    return xp.where(value < floor, floor, value)
+
+
+def flat_columns(data: Iterable[Column | list[Column]]) -> list[Column]:
+    return [c for each in data for c in (each if isinstance(each, list) else [each])]
+
+
+def rows_in_use(xp: Namespace, selection: Selection, columns: Iterable[Column]) -> Column | None:
+    """The mask of the rows that count, or None for all. A bad weight counts, so that it shows."""
+    weights, where, omit = selection
+    finite = [xp.isfinite(column) for column in columns] if omit else []
+    return all_of([where, None if weights is None else weights != 0, *finite])
+
+
+def select(xp: Namespace, used: Column | None, column: Column, otherwise: float = 0.0) -> Column:
+    """Unused rows may hold NaN, so they cannot be multiplied away."""
+    return column if used is None else xp.where(used, column, otherwise)
+
+
+def weigh(
+    xp: Namespace, columns: Sequence[Column], used: Column | None, root: Column | None
+) -> list[Column]:
+    """Columns whose plain least squares is the weighted one, given the roots of the weights."""
+    return [select(xp, used, column if root is None else column * root) for column in columns]

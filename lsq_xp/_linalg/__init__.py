@@ -1,0 +1,1 @@
+"""QR, least squares and total least squares: check the call, choose the way, pack the result."""

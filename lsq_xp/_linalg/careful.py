@@ -1,0 +1,178 @@
+"""The solve for problems that fail the certificate: deficient, wide, stiff, or out of range.
+
+It works on exactly rescaled data in the widest dtype, and shrinks the rows to an R factor first.
+"""
+
+from typing import NamedTuple
+
+from .._arrays.aliases import Array
+from .._arrays.status import Status, first_status
+from .._arrays.trees import where_problems
+from .._engine import Engine
+from .._kernels.householder import made_regular, solve_stiff
+from .._kernels.matrices import adjoint, identity_like, lengths, or_one, peaks, squares
+from .._kernels.triangular import invert_upper, solve_upper
+from .rank import RowSpace, Yardstick, row_space, shortest, yardstick
+from .reduction import Reduced, by_householder, by_pivoting, reduce_slabs
+from .refinement import refine
+from .scaled import Survey, penalties, scaled_slabs, survey, weighted_slabs
+from .system import Solution, System, slab_size
+
+# Weights are suspected of causing a condition number above the first of these, and are taken to
+# if it falls by the second without them.
+_SUSPECT_CONDITION, _BLAME = 1e4, 16
+
+
+class _Answer(NamedTuple):
+    """In the units of the survey."""
+
+    x: Array
+    rss: Array
+    rank: Array
+    condition: Array
+    root: Array
+    """``root @ root^H`` inverts the normal equations, for refinement. Zero forbids that."""
+    basis: Array
+    """Spans the possible x, and is orthogonal in the caller's units."""
+
+
+def solve_carefully(engine: Engine, system: System) -> Solution:
+    return engine.in_batches(slab_size(engine, system), _solve_batch, system)
+
+
+def _solve_batch(engine: Engine, system: System) -> Solution:
+    xp, size = engine.xp, system.a.shape[2]
+    units = survey(engine, system)
+    shape, real = units.finite_sides.shape, engine.real_dtype
+    found = (
+        xp.full((*shape, size), xp.nan, dtype=engine.dtype, device=engine.device),
+        xp.full(shape, xp.nan, dtype=real, device=engine.device),
+        xp.zeros(shape[:1], dtype=xp.int32, device=engine.device),
+    )
+    sound = (units.status == Status.OK) & xp.any(units.finite_sides, axis=1)
+    x, rss, rank = engine.redo(sound, found, _solve_sound, system, units)
+
+    deficient = rank < size if system.ridge is None else (rank < size) & (system.ridge == 0)
+    answered = sound[:, None] & units.finite_sides & xp.all(xp.isfinite(x), axis=2)
+    status = first_status(
+        xp,
+        ((units.status != Status.OK)[:, None], units.status[:, None]),
+        (~units.finite_sides, Status.NON_FINITE),
+        # The solution is too large for the dtype.
+        (~answered, Status.NO_SOLUTION),
+        (deficient[:, None], Status.RANK_DEFICIENT),
+    )
+    x = xp.where(answered[:, :, None], x, xp.full_like(x, xp.nan))
+    return Solution(
+        x, xp.where(answered, rss, xp.nan), xp.where(answered, rank[:, None], 0), status
+    )
+
+
+def _solve_sound(engine: Engine, system: System, units: Survey) -> tuple[Array, Array, Array]:
+    xp, size = engine.xp, system.a.shape[2]
+    reduced = reduce_slabs(xp, weighted_slabs(engine, system, units))
+    if size == 0:
+        x, rss, rank = reduced.c, reduced.rest, xp.zeros_like(units.status)
+    else:
+        answer = _solve_reduced(engine, system, units, reduced)
+        if system.selection.weights is not None:
+            ill = (answer.rank < size) | (answer.condition > _SUSPECT_CONDITION)
+            answer = engine.redo(
+                units.weights_differ & ill, answer, _try_stiff, system, units, answer
+            )
+        x, rss, rank = answer.x, answer.rss, answer.rank
+        # Data that is narrower than the arithmetic has had twice its precision already.
+        if system.refine and engine.widest_dtype == engine.dtype:
+            x, rss = refine(engine, system, units, x, rss, answer.root)
+
+    x = xp.matrix_transpose(x)
+    x = xp.where(x == 0, x, x * (units.b_units[:, :, None] / units.a_units[:, None, :]))
+    rss = (xp.sqrt(rss) * xp.sqrt(units.weight_unit)[:, None] * units.b_units) ** 2
+    return xp.astype(x, engine.dtype), xp.astype(rss, engine.real_dtype), rank
+
+
+def _solve_reduced(engine: Engine, system: System, units: Survey, reduced: Reduced) -> _Answer:
+    xp, (count, rows, size) = engine.xp, reduced.r.shape
+    stick = yardstick(engine, system, reduced.r, units.a_units)
+    scaled = reduced.r / stick.divisors[:, None, :]
+    cutoff = stick.relative * size**0.5 + stick.absolute
+    regular = xp.all(xp.abs(xp.linalg.diagonal(scaled)) > cutoff, axis=1)
+    if rows < size or not xp.any(regular):
+        answer = _solve_by_svd(engine.for_subset(), reduced, stick)
+    else:
+        # The inverse's size often proves the rank full, at a fraction of the cost of an SVD.
+        identity = xp.broadcast_to(identity_like(xp, scaled), scaled.shape)
+        scaled = xp.where(regular[:, None, None], scaled, identity)
+        inverse = invert_upper(xp, scaled)
+        bound = xp.sqrt(xp.sum(squares(xp, inverse, 2), axis=1))
+        answer = _Answer(
+            solve_upper(xp, scaled, reduced.c) / stick.divisors[:, :, None],
+            xp.asarray(reduced.rest, copy=True),
+            xp.full((count,), size, dtype=xp.int32, device=engine.device),
+            bound,
+            inverse / stick.divisors[:, :, None],
+            xp.asarray(identity, copy=True),
+        )
+        proven = regular & (2 * bound * cutoff[:, 0] < 1)
+        answer = engine.redo(~proven, answer, _solve_by_svd, reduced, stick)
+    return _with_ridge(engine, system, units, reduced, answer, stiff=False)
+
+
+def _solve_by_svd(engine: Engine, reduced: Reduced, stick: Yardstick) -> _Answer:
+    xp = engine.xp
+    space = row_space(engine, reduced.r, stick)
+    along = adjoint(xp, space.u) @ reduced.c
+    x, lift, basis = shortest(engine, space, stick, along / space.sizes[:, :, None])
+    missed = xp.where(xp.isfinite(space.sizes)[:, :, None], xp.zeros_like(along), along)
+    rss = reduced.rest + squares(xp, missed, 1)
+    return _Answer(x, rss, space.rank, space.condition, lift / space.sizes[:, None, :], basis)
+
+
+def _try_stiff(engine: Engine, system: System, units: Survey, answer: _Answer) -> _Answer:
+    """Rows of small weight still fix what the heavy ones leave open, so rank ignores weights."""
+    xp = engine.xp
+    unweighted = ((a, b[..., :0]) for a, b, _ in scaled_slabs(engine, system, units))
+    r = reduce_slabs(xp, unweighted).r
+    stick = yardstick(engine, system, r, units.a_units)
+    space = row_space(engine, r, stick)
+    as_good = (space.rank == answer.rank) & (_BLAME * space.condition < answer.condition)
+    stiff = (space.rank > answer.rank) | as_good
+    return engine.redo(stiff, answer, _solve_stiff, system, units, space, stick)
+
+
+def _solve_stiff(
+    engine: Engine, system: System, units: Survey, space: RowSpace, stick: Yardstick
+) -> _Answer:
+    xp = engine.xp
+    reduced = reduce_slabs(xp, weighted_slabs(engine, system, units), by_pivoting)
+    within_rank = (reduced.r / stick.divisors[:, None, :]) @ adjoint(xp, space.vh)
+    z, rss = solve_stiff(xp, within_rank, reduced.c)
+    x, lift, basis = shortest(engine, space, stick, z)
+    answer = _Answer(x, rss + reduced.rest, space.rank, space.condition, lift, basis)
+    answer = _with_ridge(engine, system, units, reduced, answer, stiff=True)
+    # The normal equations of such a problem lose its light rows even in twice the precision.
+    return answer._replace(root=xp.zeros_like(lift))
+
+
+def _with_ridge(
+    engine: Engine, system: System, units: Survey, reduced: Reduced, answer: _Answer, stiff: bool
+) -> _Answer:
+    """Solve again within the rank, so that a small ridge cannot bring rounding noise back."""
+    if system.ridge is None:
+        return answer
+    xp = engine.xp
+    basis = answer.basis / or_one(xp, peaks(xp, answer.basis, 1))[:, None, :]
+    penalty = lengths(xp, basis * penalties(engine, system.ridge, units)[:, :, None], 1)
+    # With the ridge's rows first, Householder's method is accurate however large they are.
+    a = xp.concat([penalty[:, None, :] * identity_like(xp, basis), reduced.r @ basis], axis=1)
+    b = xp.concat([xp.zeros_like(reduced.c), reduced.c], axis=1)
+    root = answer.root
+    if stiff:
+        z, _ = solve_stiff(xp, a, b)
+    else:
+        r, c, _ = by_householder(xp, a, b)
+        r, _ = made_regular(xp, r)
+        z, root = solve_upper(xp, r, c), basis @ invert_upper(xp, r)
+    x = basis @ z
+    rss = reduced.rest + squares(xp, reduced.c - reduced.r @ x, 1)
+    return where_problems(xp, system.ridge > 0, answer._replace(x=x, rss=rss, root=root), answer)

@@ -1,0 +1,83 @@
+"""The fast solve of few columns: Gram-Schmidt on the engine, with its certificate."""
+
+from typing import Any
+
+from .._arrays.aliases import Array, Namespace
+from .._engine import Candidates, Engine, Rows
+from .._kernels import Column, Value, certificate
+from .._kernels.certificate import RankRule, Solved
+from .._kernels.gram_schmidt import Orthogonalised, continued, modified
+from .._kernels.matrices import identity_like
+from .._kernels.rows import Selection, dot, rows_in_use, total, weigh
+from .reduction import MakeColumns, as_they_are, condense_columns
+from .system import System
+
+
+def _weighting(xp: Namespace, selection: Selection, watched: list[Column]) -> tuple[Any, Any]:
+    # A bad weight has no finite root, and so fails the certificate.
+    root = None if selection.weights is None else xp.sqrt(selection.weights)
+    return rows_in_use(xp, selection, watched), root
+
+
+def _weighted_columns(
+    xp: Namespace, a: list[Column], b: list[Column], selection: Selection
+) -> list[Column]:
+    return weigh(xp, a + b, *_weighting(xp, selection, a + b if len(b) == 1 else a))
+
+
+def _solve(xp: Namespace, make: MakeColumns, arguments: Any, *rest: Any) -> Solved:
+    return certificate.solve(xp, make(xp, *arguments), *rest)
+
+
+def _misfits(xp: Namespace, columns: list[Column], x: list[list[Value]]) -> list[Value]:
+    size = len(columns) - len(x)
+    residuals = [b - dot(columns[:size], its) for b, its in zip(columns[size:], x, strict=True)]
+    return [total(xp, residual * residual) for residual in residuals]
+
+
+def solve_columns(engine: Engine, system: System) -> tuple[Array, Array, Array]:
+    """x, the rss, and whether they are certified."""
+    xp, (_, rows, size) = engine.xp, system.a.shape
+    make: MakeColumns = _weighted_columns
+    arguments: Any = Rows((system.a, system.b, system.selection))
+    if engine.is_tall(rows) or system.ridge is not None:
+        condensed = condense_columns(engine, make, arguments, size)
+        make, arguments = as_they_are, (Rows(condensed),)
+    weighted = system.selection.weights is not None
+    x, rss, certified = engine.run(
+        _solve, make, arguments, size, weighted, system.rule, system.offsets
+    )
+    if system.ridge is None:
+        return x, rss, certified
+
+    penalty = xp.sqrt(system.ridge)[:, None, None] * identity_like(xp, condensed)[:size, :]
+    count = max(penalty.shape[0], condensed.shape[0])
+    parts = [xp.broadcast_to(part, (count, *part.shape[1:])) for part in (penalty, condensed)]
+    augmented = (Rows(xp.concat(parts, axis=1)),)
+    x, _, sound = engine.run(_solve, make, augmented, size, weighted, RankRule(), None)
+    return x, engine.run(_misfits, Rows(condensed), x), certified & sound
+
+
+def _factor(
+    xp: Namespace, a: list[Column], selection: Selection, rule: RankRule
+) -> tuple[Rows, Any]:
+    used, root = _weighting(xp, selection, a)
+    found = modified(xp, weigh(xp, a, used, root))
+    full_rank = certificate.has_full_rank(xp, found, len(a), root is not None, rule)
+    return Rows((found.vectors, used, root)), (found.squares, tuple(found.multiples), full_rank)
+
+
+def _apply(xp: Namespace, rows: Any, values: Any, b: Column) -> tuple[list[Value], Value, Value]:
+    (vectors, used, root), (squares, multiples, full_rank) = rows, values
+    (b,) = weigh(xp, [b], used, root)
+    found = continued(xp, Orthogonalised(vectors, squares, list(multiples)), b)
+    x, in_range = certificate.solve_side(xp, found, len(vectors), b)
+    return x, found.squares[-1], full_rank & in_range
+
+
+def solve_shared(engine: Engine, system: System) -> tuple[Array, Array, Array]:
+    """As `solve_columns`, for many sides: `a` is factored once, and each side only projected."""
+    rows, values = engine.run(_factor, Rows(system.a), Rows(system.selection), system.rule)
+    sides = Candidates(Rows(engine.xp.matrix_transpose(system.b)))
+    x, rss, certified = engine.run(_apply, Rows(rows), values, sides)
+    return x, rss, certified

@@ -1,0 +1,106 @@
+"""The fast solve of many columns or sides: normal equations, refined once on the true residual.
+
+The first answer is wrong by about cond^2 eps and the refined one by the square of that, which is
+within the cond eps of a stable solver while cond^3 eps <= 1. The certificate proves that bound.
+"""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+from .._arrays.aliases import Array, Namespace
+from .._arrays.libraries import cholesky
+from .._arrays.trees import concatenate
+from .._engine import Engine
+from .._kernels.certificate import condition_limit, in_range, offset_rounding
+from .._kernels.matrices import adjoint, identity_like, peaks, squares
+from .._kernels.triangular import invert_upper
+from .system import System, slab_rows, slab_size, slabs
+
+# The Gram matrix is itself off by several roundings.
+_SAFETY = 8
+_SIDES_A_COLUMN = 32
+
+
+def cholesky_of_scaled(xp: Namespace, gram: Array) -> tuple[Array, Array, Array]:
+    """The R factor of the columns at unit length, their lengths, and whether both are sound."""
+    diagonal = xp.abs(xp.linalg.diagonal(gram))
+    identity = identity_like(xp, gram)
+    sound = xp.all(in_range(xp, diagonal), axis=1)
+    lengths = xp.where(sound[:, None], xp.sqrt(diagonal), 1.0)
+    scaled = gram / (lengths[:, :, None] * lengths[:, None, :])
+    r = adjoint(xp, cholesky(xp, xp.where(sound[:, None, None], scaled, identity)))
+    sound = sound & xp.all(xp.abs(xp.linalg.diagonal(r)) > 0, axis=1)
+    return xp.where(sound[:, None, None], r, identity), lengths, sound
+
+
+def _inverse_root(engine: Engine, system: System, gram: Array) -> tuple[Array, Array]:
+    """L with ``L L^H = gram^-1``, and whether the problem is conditioned well enough."""
+    xp, size = engine.xp, gram.shape[2]
+    r, lengths, sound = cholesky_of_scaled(xp, gram)
+    inverse = invert_upper(xp, r)
+    scaled = xp.abs(gram) / (lengths[:, :, None] * lengths[:, None, :])
+    largest = xp.sqrt(xp.max(xp.sum(scaled, axis=2), axis=1, keepdims=True))
+    slack = largest * _SAFETY * float(xp.finfo(gram.dtype).eps) ** (1 / 3)
+
+    margin = 1 / condition_limit(engine.eps, system.selection.weights is not None)
+    if system.rule.rtol is not None:
+        margin = margin + system.rule.rtol[:, None] * 2 * size**0.5
+    if not system.rule.scale_columns:
+        margin = margin * xp.max(lengths, axis=1, keepdims=True) / lengths
+    slack = slack + margin
+    if system.offsets is not None:
+        offsets = xp.abs(system.offsets)
+        slack = slack + offset_rounding(engine.eps, offsets, lengths[:, :1]) / lengths
+    bound = xp.sum(slack * slack * squares(xp, inverse, 2), axis=1)
+    return inverse / lengths[:, :, None], sound & (bound < 1)
+
+
+def solve_gram(engine: Engine, system: System) -> tuple[Array, Array, Array]:
+    """x, the rss, and whether they are certified."""
+    _, rows, size = system.a.shape
+    sides = system.b.shape[2]
+    # Groups of sides stay in the cache, and are large enough that the Gram matrix costs nothing.
+    groups = max(sides // max(2 * engine.piece // rows, _SIDES_A_COLUMN * size), 1)
+    bounds = [sides * group // groups for group in range(groups + 1)]
+    parts = [system._replace(b=system.b[..., start:stop]) for start, stop in pairwise(bounds)]
+    solved = [engine.in_batches(slab_size(engine, part), _solve_batch, part) for part in parts]
+    return concatenate(engine.xp, solved, axis=1)
+
+
+def _solve_batch(engine: Engine, system: System) -> tuple[Array, Array, Array]:
+    xp = engine.xp
+
+    def weighted() -> Iterator[tuple[Array, Array]]:
+        for a, b, weights in slabs(engine, system):
+            root = None if weights is None else xp.sqrt(weights)
+            yield (a, b) if root is None else (a * root, b * root)
+
+    kept = list(weighted()) if slab_rows(engine, system) == system.a.shape[1] else None
+    gram = moments = peak = None
+    for a, b in kept or weighted():
+        part = adjoint(xp, a) @ a, adjoint(xp, a) @ b, peaks(xp, b, 1)
+        if gram is None:
+            gram, moments, peak = part
+        else:
+            gram, moments, peak = gram + part[0], moments + part[1], xp.maximum(peak, part[2])
+    assert gram is not None
+    assert peak is not None
+    root, certified = _inverse_root(engine, system, gram)
+    ridge = None if system.ridge is None else system.ridge[:, None, None]
+    if ridge is not None:
+        root, sound = _inverse_root(engine, system, gram + ridge * identity_like(xp, gram))
+        certified = certified & sound & (ridge[:, 0, 0] >= 0)
+    x = root @ (adjoint(xp, root) @ moments)
+
+    rss, slope = xp.zeros_like(peak), xp.zeros_like(x)
+    for a, b in kept or weighted():
+        residual = b - a @ x
+        rss, slope = rss + squares(xp, residual, 1), slope + adjoint(xp, a) @ residual
+    step = root @ (adjoint(xp, root) @ (slope if ridge is None else slope - ridge * x))
+    # |r - a step|^2, expanded so that it takes no third pass over the rows.
+    gain = xp.sum(xp.real(xp.conj(step) * (2 * slope - gram @ step)), axis=1)
+    rss = xp.where(rss < gain, 0.0, rss - gain)
+
+    x = xp.astype(xp.matrix_transpose(x + step), engine.dtype)
+    usable = (in_range(xp, peak * peak) | (peak == 0)) & xp.all(xp.isfinite(x), axis=2)
+    return x, xp.astype(rss, engine.real_dtype), certified[:, None] & usable

@@ -1,0 +1,158 @@
+"""The public QR calls."""
+
+from typing import Literal, NamedTuple, get_args
+
+from .._arrays.aliases import Array, ArrayLike
+from .._arrays.checks import check_choice
+from .._arrays.inputs import Inputs, accept
+from .._arrays.libraries import quietly
+from .._arrays.shapes import Shape, check_matrix, check_unmasked, flatten, unflatten
+from .._engine import Engine
+from .._kernels.householder import eliminate
+from .._kernels.matrices import positions
+from . import orthogonal
+
+Mode = Literal["reduced", "complete", "r"]
+Method = Literal["auto", "householder", "cgs", "mgs", "cgs2", "cholqr2"]
+# 16 GiB in float64, or one matrix of 46,340 rows.
+MAX_COMPLETE_ELEMENTS = 2**31
+
+
+class QRResult(NamedTuple):
+    """What `qr` returns."""
+
+    Q: Array
+    R: Array
+
+
+class PivotedQRResult(NamedTuple):
+    """What `pivoted_qr` returns."""
+
+    Q: Array
+    R: Array
+    perm: Array
+
+
+def qr(a: ArrayLike, /, *, mode: Mode = "reduced", method: Method = "auto") -> QRResult:
+    """Factor each matrix of a batch as ``Q @ R``, with R's diagonal real and not negative.
+
+    A matrix that holds NaN or inf gets factors of NaN, and does not affect the others.
+
+    Parameters
+    ----------
+    a : array, shape (..., m, n)
+    mode : {"reduced", "complete", "r"}
+        With k = min(m, n), ``"reduced"`` gives Q (m, k) and R (k, n), and ``"complete"`` gives
+        Q (m, m) and R (m, n). ``"r"`` is ``"reduced"`` with a Q of no columns.
+    method : {"auto", "householder", "cgs", "mgs", "cgs2", "cholqr2"}
+        ``"auto"`` is the fastest way to a result as good as ``"householder"``'s. Only these two
+        take wide matrices or ``mode="complete"``, and promise an orthonormal Q for dependent
+        columns. Classical and modified Gram-Schmidt lose orthogonality as the square of the
+        condition number and in proportion to it. ``"cgs2"`` and ``"cholqr2"`` keep it, by running
+        classical Gram-Schmidt or Cholesky QR twice.
+
+    Returns
+    -------
+    QRResult
+        ``Q`` and ``R``.
+
+    Examples
+    --------
+    >>> import lsq_xp as lx
+    >>> Q, R = lx.qr([[3, 0], [4, 5]])
+    >>> R
+    array([[5., 4.],
+           [0., 3.]])
+    """
+    check_choice("method", method, get_args(Method))
+    with quietly():
+        inputs, engine, batch, a = _open(a, mode)
+        _, rows, size = a.shape
+        if method not in ("auto", "householder") and (rows < size or mode == "complete"):
+            found = "mode='complete'" if mode == "complete" else f"a wide {rows} x {size} matrix"
+            raise ValueError(f"method={method!r} cannot take {found}; pass method='auto'.")
+        return inputs.give_back(unflatten(engine.xp, _factor(engine, a, mode, method), batch))
+
+
+def pivoted_qr(a: ArrayLike, /, *, mode: Mode = "reduced") -> PivotedQRResult:
+    """QR with each next column the one farthest from those before it, so R's diagonal descends.
+
+    A small diagonal entry shows a dependence, but not every dependence shows that way. For a rank
+    that can be relied on, use `lstsq`.
+
+    Parameters
+    ----------
+    a, mode
+        As for `qr`.
+
+    Returns
+    -------
+    PivotedQRResult
+        ``Q``, ``R`` and ``perm``, with ``take_along_axis(a, perm[..., None, :], axis=-1)`` equal
+        to ``Q @ R``.
+
+    Examples
+    --------
+    >>> import lsq_xp as lx
+    >>> lx.pivoted_qr([[1, 0], [0, 2]]).perm
+    array([1, 0])
+    """
+    with quietly():
+        inputs, engine, batch, a = _open(a, mode)
+        xp, (_, rows, size) = engine.xp, a.shape
+        # The R factor has the same column lengths and angles as the matrix, and fewer rows.
+        r = _factor(engine, a, "r", "auto").R
+        perm = engine.in_batches(min(rows, size) * size, _pivot_order, r)
+        if 0 not in a.shape:
+            a = xp.take_along_axis(a, perm[:, None, :], axis=2)
+        result = PivotedQRResult(*_factor(engine, a, mode, "auto"), perm)
+        return inputs.give_back(unflatten(xp, result, batch))
+
+
+def _open(a: ArrayLike, mode: str) -> tuple[Inputs, Engine, Shape, Array]:
+    check_choice("mode", mode, get_args(Mode))
+    inputs = accept({"a": a}, allow_complex=True)
+    check_matrix(inputs.arguments["a"])
+    check_unmasked(inputs, "a")
+    a = inputs.arguments["a"].array
+    batch = tuple(a.shape[:-2])
+    a = flatten(inputs.xp, a, batch, 2)
+    count, rows, size = a.shape
+    if mode == "complete" and rows > size and count * rows**2 > MAX_COMPLETE_ELEMENTS:
+        raise ValueError(
+            f"mode='complete' would make a Q of shape {(*batch, rows, rows)}, past the limit of "
+            f"{MAX_COMPLETE_ELEMENTS:,} elements; pass mode='reduced'."
+        )
+    return inputs, Engine.for_call(inputs, count, rows * size), batch, a
+
+
+def _factor(engine: Engine, a: Array, mode: str, method: str) -> QRResult:
+    if 0 in a.shape:
+        return _empty(engine, a, mode)
+    if method == "auto":
+        return QRResult(*orthogonal.automatic(engine, a, mode))
+    if method == "householder":
+        return QRResult(*orthogonal.householder(engine, a, mode))
+    if method == "cholqr2":
+        return QRResult(*orthogonal.cholesky_twice(engine, a, mode))
+    return QRResult(*orthogonal.gram_schmidt(engine, a, mode, method))
+
+
+def _empty(engine: Engine, a: Array, mode: str) -> QRResult:
+    xp, (count, rows, size) = engine.xp, a.shape
+    inner = rows if mode == "complete" else min(rows, size)
+    place = {"dtype": engine.dtype, "device": engine.device}
+    q = xp.eye(rows, 0 if mode == "r" else inner, **place)
+    return QRResult(xp.zeros((count, 1, 1), **place) + q, xp.zeros((count, inner, size), **place))
+
+
+def _pivot_order(engine: Engine, r: Array) -> Array:
+    xp, (count, rows, size) = engine.xp, r.shape
+    numbers = positions(xp, r, 2)
+    if 0 in r.shape:
+        return xp.zeros((count, 1), dtype=numbers.dtype, device=engine.device) + numbers
+    order = eliminate(xp, xp.where(xp.isfinite(r), r, xp.zeros_like(r)), size).order
+    if rows == size:
+        return order
+    taken = xp.astype(xp.any(order[:, :, None] == numbers, axis=1), xp.int32)
+    return xp.concat([order, xp.argsort(taken, axis=1, stable=True)[:, : size - rows]], axis=1)

@@ -1,0 +1,115 @@
+"""Decide the rank of an R factor, and find the shortest solution within that rank."""
+
+from typing import NamedTuple
+
+from .._arrays.aliases import Array
+from .._arrays.trees import where_problems
+from .._engine import Engine
+from .._kernels import minimum_norm
+from .._kernels.matrices import adjoint, lengths, or_one, peaks, squares
+from .system import System
+
+# The noise that a tree of Householder factors leaves in a singular value is up to half of this.
+_ARITHMETIC_ROUNDINGS = 8
+# Column lengths within this factor of each other magnify no rounding that matters.
+_SIMILAR_UNITS = 16
+
+
+class Yardstick(NamedTuple):
+    """A singular value of ``r / divisors`` counts if above ``relative * largest + absolute``."""
+
+    divisors: Array
+    relative: Array
+    absolute: float
+    units: Array
+    """The length of each divisor in the caller's units, up to a common factor."""
+    nonzero: Array
+
+
+def yardstick(engine: Engine, system: System, r: Array, a_units: Array) -> Yardstick:
+    """The cutoff has a part for our arithmetic and one for the rounding of the input.
+
+    Neither depends on the number of rows.
+    """
+    xp, size = engine.xp, r.shape[2]
+    divisors = lengths(xp, r, 1)
+    nonzero = divisors > 0
+    arithmetic = _ARITHMETIC_ROUNDINGS * float(xp.finfo(r.dtype).eps)
+    relative, absolute = xp.full_like(divisors[:, :1], arithmetic), size**0.5 / 2 * engine.eps
+    if system.offsets is not None:
+        # A centred column still carries the rounding of the values that it had before.
+        before = xp.abs(system.offsets) / a_units * (divisors * a_units)[:, :1]
+        divisors = divisors + before * (absolute / (arithmetic + absolute))
+    if system.rule.rtol is not None:
+        relative, absolute = xp.zeros_like(relative) + system.rule.rtol[:, None], 0.0
+
+    largest = xp.max(xp.where(nonzero, a_units, 0.0), axis=1, keepdims=True)
+    smallest = xp.min(xp.where(nonzero, a_units, xp.inf), axis=1, keepdims=True)
+    middle = xp.where(largest > 0, xp.sqrt(largest) * xp.sqrt(smallest), 1.0)
+    units = xp.where(nonzero, divisors * (a_units / middle), 0.0)
+    longest = or_one(xp, xp.max(units, axis=1, keepdims=True))
+    if not system.rule.scale_columns:
+        divisors, units = longest * (middle / a_units), xp.zeros_like(units) + longest
+    divisors, units = xp.where(nonzero, divisors, 1.0), xp.where(nonzero, units, longest)
+    return Yardstick(divisors, relative, absolute, units, nonzero)
+
+
+class RowSpace(NamedTuple):
+    """``r / divisors = u diag(sizes) vh``. Past the rank, vh is zero and sizes are infinite."""
+
+    u: Array
+    sizes: Array
+    vh: Array
+    rank: Array
+    condition: Array
+    cutoff: Array
+
+
+def row_space(engine: Engine, r: Array, stick: Yardstick) -> RowSpace:
+    xp = engine.xp
+    u, sizes, vh = xp.linalg.svd(r / stick.divisors[:, None, :], full_matrices=False)
+    cutoff = stick.relative * sizes[:, :1] + stick.absolute
+    kept = sizes > cutoff
+    vh = xp.where(kept[:, :, None] & stick.nonzero[:, None, :], vh, xp.zeros_like(vh))
+    rank = xp.astype(xp.count_nonzero(kept, axis=1), xp.int32)
+    largest, sizes = sizes[:, 0], xp.where(kept, sizes, xp.inf)
+    return RowSpace(u, sizes, vh, rank, largest / xp.min(sizes, axis=1), cutoff)
+
+
+def shortest(engine: Engine, space: RowSpace, stick: Yardstick, z: Array) -> tuple[Array, ...]:
+    """The x of least length in the caller's units among those with ``vh @ (divisors * x) = z``.
+
+    Also the map from any z to such an x, and a basis for them that is orthogonal in those units.
+    """
+    xp, size = engine.xp, space.vh.shape[2]
+    eps = float(xp.finfo(z.dtype).eps)
+    plain = adjoint(xp, space.vh)
+    identity = xp.eye(size, space.vh.shape[1], dtype=z.dtype, device=engine.device)
+    maps = xp.asarray(plain, copy=True), xp.zeros_like(plain) + identity
+
+    deficient = space.rank < size
+    similar = xp.max(stick.units, axis=1) <= _SIMILAR_UNITS * xp.min(stick.units, axis=1)
+    noise = (_ARITHMETIC_ROUNDINGS * eps + engine.eps) * size**0.5
+    maps = engine.redo(deficient & similar, maps, _with_similar_units, space.vh, stick.units)
+    maps = engine.redo(
+        deficient & ~similar, maps, _with_any_units, space.vh, stick.units, noise / space.sizes
+    )
+    lift, basis = maps
+
+    # Where a dependence joins columns of very different units, the shortest x fits badly through
+    # cancellation. The shortest in units of the columns' own lengths always fits.
+    y = lift @ z
+    sizes = xp.where(xp.isfinite(space.sizes), space.sizes, 0.0)[:, :, None]
+    drift = squares(xp, sizes * (space.vh @ y - z), 1)
+    fits = drift <= max(16 * noise, 1e4 * eps) ** 2 * squares(xp, z, 1)
+    y = xp.where(fits[:, None, :], y, plain @ z)
+    lift = where_problems(xp, xp.all(xp.isfinite(peaks(xp, lift, 1)), axis=1), lift, plain)
+    return tuple(each / stick.divisors[:, :, None] for each in (y, lift, basis))
+
+
+def _with_similar_units(engine: Engine, *arguments: Array) -> tuple[Array, Array]:
+    return minimum_norm.with_similar_units(engine.xp, *arguments)
+
+
+def _with_any_units(engine: Engine, *arguments: Array) -> tuple[Array, Array]:
+    return minimum_norm.with_any_units(engine.xp, *arguments)

@@ -1,0 +1,83 @@
+"""Least squares: try the fast way, prove it, and redo the rest."""
+
+from .._arrays.aliases import Array, Namespace
+from .._arrays.trees import (
+    concatenate,
+    count_problems,
+    map_arrays,
+    put_problems,
+    spans,
+    where_problems,
+)
+from .._engine import Candidates, Engine, Rows
+from .._kernels import Column, Value
+from .._kernels.rows import all_of, count
+from .careful import solve_carefully
+from .fast import solve_columns, solve_shared
+from .gram import solve_gram
+from .system import Solution, System, rows_used, single_sides
+
+# Each further side would lengthen the kernel.
+_MOST_SIDES_AS_COLUMNS = 4
+
+
+def solve(engine: Engine, system: System) -> Solution:
+    xp, size = engine.xp, system.a.shape[2]
+    x, rss, certified = _solve_fast(engine, system)
+    rank = xp.full(rss.shape, size, dtype=xp.int32, device=engine.device)
+    solution = Solution(x, rss, rank, xp.zeros_like(rank))
+    if system.b.shape[2] == 1:
+        return engine.redo(~certified[:, 0], solution, solve_carefully, system)
+    failed = ~xp.all(certified, axis=1)
+    return engine.redo(failed, solution, _redo_sides, system, solution, certified)
+
+
+def _solve_fast(engine: Engine, system: System) -> tuple[Array, Array, Array]:
+    xp, (_, rows, size), sides = engine.xp, system.a.shape, system.b.shape[2]
+    shape = count_problems(system), sides
+    if not 0 < size <= rows or 0 in shape or system.refine:
+        return (
+            xp.empty((*shape, size), dtype=engine.dtype, device=engine.device),
+            xp.empty(shape, dtype=engine.real_dtype, device=engine.device),
+            xp.zeros(shape, dtype=xp.bool, device=engine.device),
+        )
+    if sides <= _MOST_SIDES_AS_COLUMNS and engine.suits_columns(size + sides):
+        return solve_columns(engine, system)
+    plain = system.ridge is None and not engine.is_tall(rows)
+    if plain and engine.compiler and engine.suits_columns(size + 1):
+        return solve_shared(engine, system)
+    return solve_gram(engine, system)
+
+
+def _count_gaps(xp: Namespace, side: Column, used: Column | None) -> Value:
+    return count(xp, all_of([~xp.isfinite(side), used]))
+
+
+def _redo_sides(engine: Engine, system: System, solution: Solution, certified: Array) -> Solution:
+    """Sides with gaps have rows of their own. All others go on sharing one factorisation."""
+    xp, (_, rows, size) = engine.xp, system.a.shape
+    used = rows_used(xp, system.selection, system.a)
+    gaps = engine.run_blocks(
+        _count_gaps, Candidates(Rows(xp.matrix_transpose(system.b))), Rows(used)
+    )
+    gappy = xp.broadcast_to(xp.any(gaps > 0, axis=2), certified.shape)
+
+    hard = xp.any(~(certified | gappy), axis=1)
+    if xp.any(hard):
+        copy = map_arrays(lambda array: xp.asarray(array, copy=True), solution)
+        careful = engine.redo(hard, copy, solve_carefully, system)
+        solution = where_problems(xp, certified, solution, careful)
+
+    gappy = xp.reshape(gappy, (-1,))
+    pairs = xp.nonzero(gappy)[0]
+    if pairs.shape[0] == 0:
+        return solution
+    # A shared `a` is not copied for each pair.
+    held = rows if system.a.shape[0] == 1 else rows * (size + 1)
+    parts = [
+        solve(engine, single_sides(engine, system, pairs[span]))
+        for span in spans(pairs.shape[0], 32 * engine.piece // held)
+    ]
+    flat = map_arrays(lambda a: xp.reshape(a, (gappy.shape[0], 1, *a.shape[2:])), solution)
+    flat = put_problems(flat, gappy, pairs, concatenate(xp, parts))
+    return map_arrays(lambda new, old: xp.reshape(new, old.shape), flat, solution)

@@ -1,0 +1,87 @@
+"""The public triangular solve."""
+
+import math
+
+from .._arrays.aliases import Array, ArrayLike, Namespace
+from .._arrays.checks import check_flag
+from .._arrays.inputs import accept
+from .._arrays.libraries import quietly
+from .._arrays.shapes import check_matrix, check_unmasked
+from .._arrays.trees import count_problems
+from .._engine import Candidates, Engine
+from .._kernels import Value
+from .._kernels.matrices import identity_like
+from .._kernels.rows import all_of
+from .._kernels.triangular import back_substitute, solve_lower, solve_upper
+from .sides import Sides
+
+
+def solve_triangular(r: ArrayLike, b: ArrayLike, /, *, lower: bool = False) -> Array:
+    """Solve ``r @ x = b`` by substitution, for each triangular matrix of a batch.
+
+    The other triangle is never read. A problem with a zero on its diagonal, with NaN or inf in
+    its data, or whose solution overflows gets NaN, and does not affect the others.
+
+    Parameters
+    ----------
+    r : array, shape (..., n, n)
+    b : array, shape (..., n) or (..., n, k)
+        Vectors if it has fewer axes than `r`, matrices if it has as many.
+    lower : bool
+        Whether `r` is lower triangular.
+
+    Returns
+    -------
+    array, shape (..., n) or (..., n, k)
+
+    Examples
+    --------
+    >>> import lsq_xp as lx
+    >>> lx.solve_triangular([[2, 1], [0, 4]], [4, 8])
+    array([1., 2.])
+    """
+    lower = check_flag("lower", lower)
+    with quietly():
+        inputs = accept({"r": r, "b": b}, allow_complex=True)
+        check_unmasked(inputs, "r", "b")
+        check_matrix(inputs.arguments["r"])
+        shape = tuple(inputs.arguments["r"].array.shape)
+        if shape[-1] != shape[-2]:
+            raise ValueError(f"r has shape {shape}; pass square matrices, of shape (..., n, n).")
+        sides, size = Sides.of(inputs, name="r"), shape[-1]
+        engine = Engine.for_call(inputs, math.prod(sides.batch), size * size)
+        if size and engine.problems and engine.suits_columns(size + 1) and engine.beats_lapack:
+            b = inputs.xp.matrix_transpose(sides.b)
+            x = _solve_columns(engine, sides.a, b, lower)
+        else:
+            x = engine.in_batches(size * size, _solve_matrices, sides.a, sides.b, lower)
+        return inputs.give_back(sides.restore(x))
+
+
+def _substitute(xp: Namespace, r: list[list[Value]], b: list[Value], lower: bool) -> list[Value]:
+    step = -1 if lower else 1
+    columns = list(zip(*r[::step], strict=True))[::step]
+    diagonal = [column[k] for k, column in enumerate(columns)]
+    x = back_substitute(columns, b[::step], diagonal)[::step]
+    sound = all_of(xp.isfinite(value) for value in x + diagonal)
+    return [xp.where(sound, value, xp.nan) for value in x]
+
+
+def _solve_columns(engine: Engine, r: Array, b: Array, lower: bool) -> Array:
+    """Vector lanes run along the last axis that has work for them."""
+    if b.shape[1] == 1:
+        return engine.run(_substitute, r, b[:, 0, :], lower)[:, None, :]
+    return engine.run(_substitute, r, Candidates(b), lower)
+
+
+def _solve_matrices(engine: Engine, r: Array, b: Array, lower: bool) -> Array:
+    xp, count = engine.xp, count_problems((r, b))
+    r = xp.tril(r) if lower else xp.triu(r)
+    regular = xp.all(xp.isfinite(r), axis=(1, 2)) & xp.all(xp.linalg.diagonal(r) != 0, axis=1)
+    finite = xp.all(xp.isfinite(b), axis=1, keepdims=True)
+    r = xp.where(regular[:, None, None], r, identity_like(xp, r))
+    b = xp.where(finite, b, xp.zeros_like(b))
+    r, b = (xp.broadcast_to(each, (count, *each.shape[1:])) for each in (r, b))
+    x = (solve_lower if lower else solve_upper)(xp, r, b)
+    sound = regular[:, None, None] & finite & xp.all(xp.isfinite(x), axis=1, keepdims=True)
+    return xp.matrix_transpose(xp.where(sound, x, xp.full_like(x, xp.nan)))

@@ -1,0 +1,101 @@
+"""A batch of least-squares problems, and a way through its rows in bounded memory."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from .._arrays.aliases import Array, Namespace
+from .._arrays.libraries import real_dtype
+from .._arrays.shapes import contiguous
+from .._arrays.trees import count_problems, spans, take_problems, take_rows
+from .._engine import Engine
+from .._kernels.certificate import RankRule
+from .._kernels.rows import Selection, all_of, rows_in_use
+
+_ROWS_A_BLOCK = 256
+
+
+class System(NamedTuple):
+    a: Array
+    """(problems, rows, columns), with at least one row."""
+    b: Array
+    """(problems, rows, sides): right-hand sides that share `a` and the selection."""
+    selection: Selection
+    """With several sides, `omit` looks at `a` alone."""
+    rule: RankRule = RankRule()
+    ridge: Array | None = None
+    offsets: Array | None = None
+    """What was subtracted from each column to centre it, if the first column is constant."""
+    refine: bool = False
+
+
+class Solution(NamedTuple):
+    """Each is (problems, sides), and x has the columns as a further axis."""
+
+    x: Array
+    rss: Array
+    rank: Array
+    status: Array
+
+
+class Slab(NamedTuple):
+    """Some rows in the widest dtype. Those not in use are zero."""
+
+    a: Array
+    b: Array
+    weights: Array | None
+    """(problems, rows, 1)"""
+
+
+def block_rows(columns: int) -> int:
+    """How many rows one native QR may take. Its rounding would grow with any more."""
+    return max(_ROWS_A_BLOCK, 8 * columns)
+
+
+def slab_rows(engine: Engine, system: System) -> int:
+    columns, block = system.a.shape[2], block_rows(system.a.shape[2])
+    fitting = 8 * engine.piece // max(columns + system.b.shape[2], 1)
+    return int(min(max(fitting // block, 1) * block, system.a.shape[1]))
+
+
+def slab_size(engine: Engine, system: System) -> int:
+    return int(slab_rows(engine, system) * (system.a.shape[2] + system.b.shape[2]))
+
+
+def rows_used(xp: Namespace, selection: Selection, *watched: Array) -> Array | None:
+    """`rows_in_use` for matrices."""
+    finite = [xp.all(xp.isfinite(each), axis=2) for each in watched if selection.omit]
+    return all_of([rows_in_use(xp, selection, ()), *finite])
+
+
+def slabs(engine: Engine, system: System) -> Iterator[Slab]:
+    xp, dtype, count = engine.xp, engine.widest_dtype, count_problems(system)
+    real = real_dtype(xp, dtype)
+
+    def prepare(array: Array, used: Array | None, dtype: object) -> Array:
+        array = xp.astype(array, dtype, copy=False)
+        if used is not None:
+            array = xp.where(used[:, :, None], array, xp.zeros_like(array[:1, :1, :1]))
+        if array.shape[0] != count:
+            array = xp.broadcast_to(array, (count, *array.shape[1:]))
+        # How a matrix product rounds depends on the layout, which gathering problems changes.
+        return contiguous(xp, array) if engine.steady else array
+
+    for rows in spans(system.a.shape[1], slab_rows(engine, system)):
+        a, b, selection = take_rows(system[:3], rows)
+        used, w = rows_used(xp, selection, *([a, b] if b.shape[2] == 1 else [a])), selection.weights
+        w = None if w is None else prepare(w[:, :, None], used, real)
+        yield Slab(prepare(a, used, dtype), prepare(b, used, dtype), w)
+
+
+def single_sides(engine: Engine, system: System, pairs: Array) -> System:
+    """One problem for each of the `pairs`, which count problem by problem through the sides."""
+    xp, sides = engine.xp, system.b.shape[2]
+    problems = pairs // sides
+    by_side = xp.matrix_transpose(system.b)
+    if by_side.shape[0] == 1:
+        rows = xp.take(by_side[0, ...], pairs % sides, axis=0)
+    else:
+        every_row = xp.arange(system.b.shape[1], device=engine.device)
+        rows = by_side[problems[:, None], (pairs % sides)[:, None], every_row]
+    shared = take_problems(xp, system._replace(b=None), problems)
+    return shared._replace(b=rows[:, :, None])

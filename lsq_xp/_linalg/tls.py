@@ -1,0 +1,154 @@
+"""Total least squares: the smallest correction to both `a` and `b` that makes them consistent."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, Self
+
+from .._arrays.aliases import Array, ArrayLike, Namespace
+from .._arrays.inputs import accept
+from .._arrays.libraries import quietly
+from .._arrays.shapes import omits, with_a_row
+from .._arrays.status import Status, check_status, first_status, has_no_answer
+from .._arrays.trees import map_arrays
+from .._engine import Engine
+from .._kernels import Column
+from .._kernels.matrices import lengths, or_one, squares
+from .._kernels.rows import Selection
+from .frame import Data, Frame, measure, rss_from, run_stages
+from .principal import TIE, Principal, common_scale, r_of_stages, singular
+from .sides import Sides
+
+
+class TlsResult(NamedTuple):
+    """What `tls` returns. With a matrix `b`, each field has its k sides as the last axis."""
+
+    x: Array
+    """The solution, ``(..., n)``."""
+    rss: Array
+    """The weighted sum of squares of the correction to ``[a b]``."""
+    status: Array
+    """A `Status` for each problem."""
+
+    @property
+    def ok(self) -> Array:
+        """Whether each problem's status is ``OK``."""
+        return self.status == Status.OK
+
+    def check(self) -> Self:
+        """Return this result, or raise `FitError` if any problem is not ``OK``."""
+        check_status(self.status)
+        return self
+
+
+def tls(
+    a: ArrayLike,
+    b: ArrayLike,
+    /,
+    *,
+    weights: ArrayLike | None = None,
+    where: ArrayLike | None = None,
+    nan_policy: Literal["propagate", "omit"] = "propagate",
+) -> TlsResult:
+    """Solve ``a @ x = b`` where `a` has errors as well as `b`.
+
+    Errors are taken to be of one size in all columns, so their units matter, and a column of ones
+    would get errors too. For a line or plane with an offset, fit a `Plane`.
+
+    The status is ``NO_SOLUTION`` where the correction has no minimum, as with dependent columns
+    in `a`. It is ``NOT_UNIQUE`` where several x tie, and x is then the shortest.
+
+    Parameters
+    ----------
+    a, b, weights, where, nan_policy
+        As for `lstsq`. Each column of a matrix `b` is a problem of its own.
+
+    Returns
+    -------
+    TlsResult
+        ``x``, ``rss`` and ``status``.
+
+    Examples
+    --------
+    >>> import lsq_xp as lx
+    >>> lx.tls([[1.0], [2.0]], [2.0, 1.0]).x
+    array([1.])
+    """
+    omit = omits(nan_policy)
+    with quietly():
+        inputs = accept({"a": a, "b": b}, {"weights": weights, "where": where}, allow_complex=True)
+        sides = Sides.of(inputs, omit=omit, share=False)
+        _, rows, size = sides.a.shape
+        engine = Engine.for_call(inputs, math.prod(sides.batch), rows * (size + 1))
+        data, selection = with_a_row(inputs.xp, (sides.a, sides.b), sides.selection)
+        stages = _Stages(size + 1, centred=False, fewest_rows=0)
+        if stages.suits(engine):
+            (result, certified), _ = run_stages(engine, stages, data, selection)
+            result = engine.redo(~certified, result, _solve_by_svd, stages, data, selection)
+        else:
+            result = _solve_by_svd(engine, stages, data, selection)
+        return inputs.give_back(sides.restore(TlsResult(*(x[:, None, ...] for x in result))))
+
+
+@dataclass(frozen=True)
+class _Stages(Principal):
+    def finish(self, xp: Namespace, frame: Frame, columns: list[Column]) -> Any:
+        """The usual case: ``(x, -1)`` is the last singular vector, which is clear of the others."""
+        _, (sizes, vectors, converged) = self.decompose(xp, columns)
+        *rest, last = vectors[-1]
+        eps = float(xp.finfo(last.dtype).eps)
+        clear = xp.abs(last) * (sizes[-2] - sizes[-1]) > eps**0.5 * sizes[0]
+        failed, factor = frame.status != Status.OK, -1.0 / last
+        x = [xp.where(failed, xp.nan, entry * factor) for entry in rest]
+        rss = xp.where(failed, xp.nan, rss_from(xp, frame, sizes[-1] * common_scale(xp, frame)))
+        return TlsResult(x, rss, frame.status), failed | (converged & clear)
+
+
+def _solve_by_svd(engine: Engine, stages: _Stages, data: Data, selection: Selection) -> TlsResult:
+    size = stages.width * max(stages.width, data[0].shape[1])
+    return engine.in_batches(size, _solve_batch, stages, data, selection)
+
+
+def _solve_batch(engine: Engine, stages: _Stages, data: Data, selection: Selection) -> TlsResult:
+    xp = engine.xp
+    frame = measure(engine, map_arrays(xp.abs, data) if engine.is_complex else data, selection)
+    r = r_of_stages(engine, stages, frame, data, selection)
+    sizes, vh = singular(engine, r, complete=False)
+    kept = vh.shape[1]
+
+    # To first order, rounding each column moves a singular value by its `noise`, and turns the
+    # last vector towards another by `turn`.
+    noise = TIE * engine.eps * xp.sum(xp.abs(vh) * lengths(xp, r, 1)[:, None, :], axis=2)
+    least = sizes[:, -1:]
+    sizes = sizes[:, :kept]
+    least_noise = noise[:, -1:] if kept == stages.width else xp.max(noise, axis=1, keepdims=True)
+    apart = sizes - least > noise + least_noise
+    turn = (least_noise + noise * least / or_one(xp, sizes)) / (sizes - least)
+    last = vh[:, :, -1]
+    doubt = xp.sum(xp.where(apart, xp.abs(last) * turn, 0.0), axis=1)
+
+    # The shortest solution comes from projecting b's axis on all the vectors that tie.
+    def projected(chosen: Array) -> Array:
+        share = xp.where(chosen, last, xp.zeros_like(last))
+        return xp.sum(xp.conj(vh) * share[:, :, None], axis=1)
+
+    if kept == stages.width:
+        direction = projected(~apart)
+    else:
+        axis = xp.astype(
+            xp.arange(stages.width, device=engine.device) == stages.width - 1, vh.dtype
+        )
+        direction, doubt = axis - projected(apart), doubt + (TIE * engine.eps) ** 0.5
+    solvable = xp.sqrt(squares(xp, direction, 1)) > doubt
+    tied = xp.count_nonzero(apart, axis=1) < stages.width - 1
+    x = xp.astype(-direction[:, :-1] / direction[:, -1:], engine.dtype)
+    status = first_status(
+        xp,
+        (frame.status != Status.OK, frame.status),
+        (~(solvable & xp.all(xp.isfinite(x), axis=1)), Status.NO_SOLUTION),
+        (tied, Status.NOT_UNIQUE),
+    )
+    scale = xp.max(frame.extents, axis=1)
+    rss = rss_from(xp, frame, xp.astype(least[:, 0], scale.dtype) * scale)
+    failed = has_no_answer(status)
+    x = xp.where(failed[:, None], xp.full_like(x, xp.nan), x)
+    return TlsResult(x, xp.where(failed, xp.nan, rss), status)

@@ -1,0 +1,67 @@
+"""Check a model's data, and give it one batch axis."""
+
+from collections.abc import Mapping
+
+from .._arrays.aliases import Array, Namespace
+from .._arrays.inputs import Inputs
+from .._arrays.shapes import Shape, check_matrix, common_batch, common_rows, flatten
+from .._arrays.trees import count_problems
+from .._kernels.rows import Selection
+from .._linalg.frame import Data
+from .._linalg.system import rows_used
+
+
+def rows_and_batch(
+    inputs: Inputs, data_axes: Mapping[str, int], others: Mapping[str, Shape]
+) -> tuple[int, Shape]:
+    """`others` are further batch shapes that the data's must broadcast with."""
+    arguments = inputs.arguments
+    for name, axes in data_axes.items():
+        if axes:
+            check_matrix(arguments[name])
+    rows = common_rows(inputs, {name: -1 - axes for name, axes in data_axes.items()})
+    batches = {name: arguments[name].array.shape[: -1 - axes] for name, axes in data_axes.items()}
+    return rows, common_batch(inputs, {**batches, **others})
+
+
+def hidden_rows(inputs: Inputs, data_axes: Mapping[str, int]) -> list[Array]:
+    masks = [(inputs.arguments[name].hidden, axes) for name, axes in data_axes.items()]
+    return [mask.any(axis=-1) if axes else mask for mask, axes in masks if mask is not None]
+
+
+def flat_data(
+    inputs: Inputs, data_axes: Mapping[str, int], batch: Shape, part: str = "array"
+) -> Data:
+    return tuple(
+        flatten(inputs.xp, getattr(inputs.arguments[name], part), batch, 1 + axes)
+        for name, axes in data_axes.items()
+    )
+
+
+def _as_matrices(data: Data) -> list[Array]:
+    return [array if array.ndim == 3 else array[:, :, None] for array in data]
+
+
+def find_anchor(xp: Namespace, data: Data, selection: Selection) -> Array:
+    """The median of each column's rows in use.
+
+    On a device without float64, wide data is taken relative to this before it is rounded.
+    """
+    matrices, count = _as_matrices(data), count_problems((data, selection))
+    used = rows_used(xp, selection._replace(omit=True), *matrices)
+    assert used is not None
+    used = xp.broadcast_to(used, (count, used.shape[1]))[:, :, None]
+    ordered = xp.sort(xp.concat([xp.where(used, m, xp.inf) for m in matrices], axis=2), axis=1)
+    median = xp.take_along_axis(ordered, xp.count_nonzero(used, axis=1, keepdims=True) // 2, axis=1)
+    return xp.where(xp.isfinite(median), median, 0.0)[:, 0, :]
+
+
+def from_anchor(data: Data, lost: Data, anchor: Array) -> Data:
+    """The data minus the anchor, with what rounding had `lost` put back."""
+    moved, start = [], 0
+    for array, matrix, rest in zip(data, _as_matrices(data), lost, strict=True):
+        matrix = matrix - anchor[:, None, start : start + matrix.shape[2]]
+        start += matrix.shape[2]
+        array = matrix if array.ndim == 3 else matrix[:, :, 0]
+        moved.append(array if rest is None else array + rest)
+    return tuple(moved)

@@ -1,0 +1,125 @@
+"""The orthogonal fit that lines and planes share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+from .._arrays.aliases import Namespace
+from .._arrays.status import Status, first_status, has_no_answer
+from .._engine import Engine
+from .._kernels import Column, Value
+from .._kernels.rows import Selection, at_least, dot
+from .._linalg.frame import Data, Frame, measure, rss_from, run_stages
+from .._linalg.principal import TIE, Principal, common_scale, r_of_stages, singular
+from .protocol import Fitted
+
+# Well below 1, so that rounding cannot flip a diagonal direction.
+_NEARLY_LARGEST = 0.9
+
+
+def dimensions_of(data: Data) -> int:
+    dimensions = int(data[0].shape[2])
+    if dimensions < 2:
+        raise ValueError(
+            f"points has {dimensions} coordinates in each row; pass shape (..., N, d) with d >= 2."
+        )
+    return dimensions
+
+
+def largest(xp: Namespace, values: Sequence[Value]) -> Value:
+    """The largest magnitude, but never zero."""
+    size = reduce(xp.maximum, map(xp.abs, values))
+    return at_least(xp, size, float(xp.finfo(size.dtype).smallest_normal))
+
+
+def _with_usual_sign(xp: Namespace, vector: list[Value]) -> list[Value]:
+    bar, leading = _NEARLY_LARGEST * largest(xp, vector), vector[-1]
+    for entry in reversed(vector[:-1]):
+        leading = xp.where(xp.abs(entry) >= bar, entry, leading)
+    return [xp.where(leading < 0, -entry, entry) + 0.0 for entry in vector]
+
+
+class Flat(Principal, ABC):
+    """The `Stages` of a fit that spans the first `fewest_rows - 1` singular vectors."""
+
+    @property
+    @abstractmethod
+    def reported(self) -> int:
+        """Which singular vector the params hold."""
+
+    @abstractmethod
+    def params(
+        self,
+        xp: Namespace,
+        vector: list[Value],
+        origin: list[Value],
+        rest: list[Value],
+        scale: Value,
+    ) -> Any:
+        """The centroid is ``origin + rest``, to more digits than the dtype has."""
+
+    def finish(self, xp: Namespace, frame: Frame, columns: list[Column]) -> Any:
+        first_row, (sizes, vectors, converged) = self.decompose(xp, columns)
+        thinnest, vector = vectors[self.fewest_rows - 2], vectors[self.reported]
+        packed = _pack(xp, self, frame, first_row, sizes, thinnest, vector)
+        return packed, converged | (frame.status != Status.OK)
+
+    def fit(self, engine: Engine, data: Data, selection: Selection) -> Fitted:
+        if not self.suits(engine):
+            return _fit_by_svd(engine, self, data, selection)
+        ((params, rss, status), converged), rows = run_stages(engine, self, data, selection)
+        fitted = Fitted(params, rss, rows, status)
+        return engine.redo(~converged, fitted, _fit_by_svd, self, data, selection)
+
+
+def _pack(
+    xp: Namespace,
+    stages: Flat,
+    frame: Frame,
+    first_row: list[Value],
+    sizes: list[Value],
+    thinnest: list[Value],
+    vector: list[Value],
+) -> tuple[Any, Value, Value]:
+    """`thinnest` is the direction within the shape in which the points spread least."""
+    scale, eps = common_scale(xp, frame), float(xp.finfo(sizes[0].dtype).eps)
+    inside, outside = sizes[stages.fewest_rows - 2], sizes[stages.fewest_rows - 1 :]
+    # Far from zero, the rounding of the coordinates alone spreads the points this much.
+    grain = dot(map(xp.abs, thinnest), (0.5 * eps * xp.abs(origin) for origin in frame.origins))
+    noise = TIE * eps * sizes[0] + grain / scale * xp.abs(first_row[0])
+    status = first_status(
+        xp,
+        (frame.status != Status.OK, frame.status),
+        (~(inside > noise), Status.DEGENERATE),
+        (inside - outside[0] <= noise, Status.NOT_UNIQUE),
+    )
+    failed = has_no_answer(status)
+
+    shifts = [entry / first_row[0] * scale for entry in first_row[1:]]
+    centroid = [old + shift for old, shift in zip(frame.origins, shifts, strict=True)]
+    rest = [(old - new) + s for old, new, s in zip(frame.origins, centroid, shifts, strict=True)]
+    vector, centroid = (
+        [xp.where(failed, xp.nan, entry) for entry in each]
+        for each in (_with_usual_sign(xp, vector), centroid)
+    )
+    rss = rss_from(xp, frame, xp.sqrt(dot(outside, outside)) * scale)
+    return stages.params(xp, vector, centroid, rest, scale), xp.where(failed, xp.nan, rss), status
+
+
+def _fit_by_svd(engine: Engine, stages: Flat, data: Data, selection: Selection) -> Fitted:
+    size = stages.width * max(data[0].shape[1], stages.fewest_rows)
+    return engine.in_batches(size, _fit_batch, stages, data, selection)
+
+
+def _fit_batch(engine: Engine, stages: Flat, data: Data, selection: Selection) -> Fitted:
+    xp = engine.xp
+    frame = measure(engine, data, selection, True, stages.fewest_rows)
+    r = r_of_stages(engine, stages, frame, data, selection)
+    centred = r[:, 1:, 1:] if r.shape[1] > 1 else xp.zeros_like(r[:, :, 1:])
+    sizes, vh = singular(engine, centred, complete=stages.reported >= centred.shape[1])
+    found = r[:, 0, :], sizes, vh[:, stages.fewest_rows - 2, :], vh[:, stages.reported, :]
+    params, rss, status = engine.run(
+        _pack, stages, frame, *(xp.astype(x, engine.dtype) for x in found)
+    )
+    return Fitted(params, rss, frame.rows, status)

@@ -1,0 +1,106 @@
+"""Straight lines in any number of dimensions."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+from .._arrays.aliases import Array, ArrayLike, Namespace
+from .._engine import Engine
+from .._kernels import Column, Value
+from .._kernels.rows import Selection, dot
+from .._linalg.frame import Data
+from .flat import Flat, dimensions_of, largest
+from .params import anchored, describe, evaluate
+from .protocol import Fitted
+
+
+class LineParams(NamedTuple):
+    """A fitted `Line`. Its fields are private: use the attributes and methods."""
+
+    axis: Any
+    point: Any
+    rest: Any
+    scale: Any
+    anchor: Any
+
+    @property
+    def origin(self) -> Array:
+        """``(..., d)``: the weighted mean of the points."""
+        return anchored(self, self.point, slice(None))
+
+    @property
+    def direction(self) -> Array:
+        """``(..., d)``: a unit vector, whose first nearly largest component is positive."""
+        return self.axis
+
+    def residuals(self, points: ArrayLike, /) -> Array:
+        """The distance of each point from the line."""
+        return evaluate(_residual, self, Line.data_axes, [points], width=self.axis.shape[-1])
+
+    def __repr__(self) -> str:
+        return describe(self, "origin", "direction")
+
+
+def _residual(xp: Namespace, params: LineParams, data: Data) -> Column:
+    axis, point, rest, scale, _ = params
+    moved = [x - origin for x, origin in zip(data[0], point, strict=True)]
+    if len(axis) == 2:
+        normal = [axis[1], -axis[0]]
+        return xp.abs(dot(normal, moved) - dot(normal, rest))
+    # In units of the data's size, the squares stay in range.
+    shrink = 1.0 / scale
+    moved = [(x - small) * shrink for x, small in zip(moved, rest, strict=True)]
+    along = dot(axis, moved)
+    across = [x - along * entry for x, entry in zip(moved, axis, strict=True)]
+    return xp.sqrt(dot(across, across)) * scale
+
+
+def _through(xp: Namespace, sample: list[list[Value]]) -> tuple[LineParams, Value]:
+    first, second = sample
+    step = [y - x for x, y in zip(first, second, strict=True)]
+    scale = largest(xp, step)
+    step = [entry / scale for entry in step]
+    length = xp.sqrt(dot(step, step))
+    axis = [entry / length for entry in step]
+    return LineParams(axis, first, [0.0] * len(axis), scale, []), length > 0
+
+
+class _Stages(Flat):
+    reported = 0
+
+    def params(
+        self,
+        xp: Namespace,
+        vector: list[Value],
+        origin: list[Value],
+        rest: list[Value],
+        scale: Value,
+    ) -> LineParams:
+        return LineParams(vector, origin, rest, scale, [])
+
+
+@dataclass(frozen=True)
+class Line:
+    """The line nearest to ``points (..., N, d)``, by perpendicular distance.
+
+    Examples
+    --------
+    >>> import lsq_xp as lx
+    >>> lx.fit(lx.Line(), [[0, 0], [3, 4], [6, 8]]).params.direction
+    array([0.6, 0.8])
+    """
+
+    data_axes: ClassVar[dict[str, int]] = {"points": 1}
+    centred: ClassVar[bool] = True
+
+    def sample_size(self, data: Data) -> int:
+        dimensions_of(data)
+        return 2
+
+    def fit(self, engine: Engine, data: Data, selection: Selection) -> Fitted:
+        return _Stages(dimensions_of(data), True, 2).fit(engine, data, selection)
+
+    def propose(self, engine: Engine, samples: Data) -> tuple[Any, Array]:
+        params, valid = engine.run(_through, samples[0])
+        return params, valid
+
+    residual = staticmethod(_residual)

@@ -1,0 +1,117 @@
+"""Linear regression."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+from .._arrays.aliases import Array, ArrayLike, Namespace
+from .._arrays.checks import check_flag
+from .._arrays.libraries import namespace_of
+from .._engine import Engine
+from .._kernels import Column, Value
+from .._kernels.rows import Selection
+from .._linalg.frame import Data, Frame
+from .params import anchored, describe, evaluate
+from .protocol import Fitted, propose_by_fitting
+from .regression import Regression
+
+
+class LinearParams(NamedTuple):
+    """A fitted `Linear`. Its fields are private: use the attributes and methods."""
+
+    slopes: Any
+    origin: Any
+    level: Any
+    anchor: Any
+
+    @property
+    def coef(self) -> Array:
+        """``(..., p)``"""
+        return self.slopes
+
+    @property
+    def intercept(self) -> Array:
+        """The prediction at X = 0."""
+        xp, origin = namespace_of(self.slopes), anchored(self, self.origin, slice(-1))
+        return anchored(self, self.level, -1) - xp.sum(self.slopes * origin, axis=-1)
+
+    def predict(self, X: ArrayLike, /) -> Array:
+        """``(..., N)``, for X of shape ``(..., N, p)``."""
+        return evaluate(_predict, self, {"X": 1}, [X], width=self.slopes.shape[-1], predicts=True)
+
+    def residuals(self, X: ArrayLike, y: ArrayLike, /) -> Array:
+        """y minus the prediction."""
+        return evaluate(_residual, self, Linear.data_axes, [X, y], width=self.slopes.shape[-1])
+
+    def __repr__(self) -> str:
+        return describe(self, "coef", "intercept")
+
+
+def _predict(xp: Namespace, params: LinearParams, data: Data) -> Column:
+    terms = zip(params.slopes, data[0], params.origin, strict=True)
+    rises = [slope * (x - origin) for slope, x, origin in terms]
+    return sum(rises[1:], rises[0]) + params.level if rises else params.level
+
+
+def _residual(xp: Namespace, params: LinearParams, data: Data) -> Column:
+    return data[1] - _predict(xp, params, data)
+
+
+class _Stages(Regression):
+    def design(self, xp: Namespace, frame: Frame, data: Data) -> list[Column]:
+        X, y = data
+        if not self.centred:
+            return list(X)
+        return [xp.ones_like(y), *(x - origin for x, origin in zip(X, frame.origins, strict=False))]
+
+    def offsets(self, frame: Frame) -> list[Value] | None:
+        *origins, last = frame.origins
+        return [0.0 * last, *origins] if self.centred else None
+
+    def params(self, xp: Namespace, frame: Frame, coefficients: list[Value]) -> LinearParams:
+        *origin, level = frame.origins
+        # Without an intercept the level is zero, or NaN along with the coefficients.
+        level = level + (coefficients[0] if self.centred else 0.0 * coefficients[0])
+        return LinearParams(coefficients[self.centred :], origin, level, [])
+
+
+@dataclass(frozen=True)
+class Linear:
+    """``y = X @ coef + intercept``, for data ``X (..., N, p)`` and ``y (..., N)``.
+
+    Where the columns of X are dependent, ``coef`` is the shortest that fits best.
+
+    Parameters
+    ----------
+    intercept : bool
+        Pass False for a fit through the origin.
+
+    Examples
+    --------
+    >>> import lsq_xp as lx
+    >>> lx.fit(lx.Linear(), [[0], [1], [2]], [1, 3, 5]).params.coef
+    array([2.])
+    """
+
+    intercept: bool = True
+    data_axes: ClassVar[dict[str, int]] = {"X": 1, "y": 0}
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "intercept", check_flag("intercept", self.intercept))
+
+    @property
+    def centred(self) -> bool:
+        return self.intercept
+
+    def sample_size(self, data: Data) -> int:
+        size = int(data[0].shape[2] + self.intercept)
+        if size == 0:
+            raise ValueError("X has no columns; pass at least one, or Linear(intercept=True).")
+        return size
+
+    def fit(self, engine: Engine, data: Data, selection: Selection) -> Fitted:
+        return _Stages(self.sample_size(data), self.intercept).fit(engine, data, selection)
+
+    def propose(self, engine: Engine, samples: Data) -> tuple[Any, Array]:
+        return propose_by_fitting(self, engine, samples)
+
+    residual = staticmethod(_residual)

@@ -1,0 +1,79 @@
+"""What the params of all models share.
+
+Their last field, `anchor`, is a point that was subtracted from the data before anything else
+(see `find_anchor`). It has no elements where none was needed.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from .._arrays.aliases import Array, ArrayLike, Namespace
+from .._arrays.inputs import accept
+from .._arrays.libraries import quietly
+from .._arrays.shapes import flatten, unflatten, with_a_row
+from .._engine import Engine, Rows, rounds_like_eager
+from .._kernels import Column
+from .._kernels.rows import Selection
+from .._linalg.frame import Data
+from .data import flat_data, from_anchor, hidden_rows, rows_and_batch
+
+Formula = Callable[[Namespace, Any, Data], Column]
+
+
+def anchored(params: Any, position: Array, columns: int | slice) -> Array:
+    """A position along some of the data's columns, in the caller's coordinates."""
+    return position + params.anchor[..., columns] if params.anchor.shape[-1] else position
+
+
+def describe(params: Any, *names: str) -> str:
+    shown = ", ".join(f"{name}={getattr(params, name)!r}" for name in names)
+    return f"{type(params).__name__}({shown})"
+
+
+@rounds_like_eager
+def _for_each_row(xp: Namespace, formula: Formula, params: Any, data: Data) -> Rows:
+    return Rows(formula(xp, params, data))
+
+
+def evaluate(
+    formula: Formula,
+    params: Any,
+    data_axes: Mapping[str, int],
+    data: Sequence[ArrayLike],
+    *,
+    width: int | None = None,
+    predicts: bool = False,
+) -> Array:
+    """Run a column-form formula on the caller's data, whose matrix must have `width` columns."""
+    fields = {f"params.{name}": array for name, array in params._asdict().items()}
+    with quietly():
+        inputs = accept(dict(zip(data_axes, data, strict=True)) | fields)
+        xp, first = inputs.xp, inputs.arguments[next(iter(data_axes))]
+        is_scalar = predicts and width is None and first.array.ndim == 0
+        if is_scalar:
+            first.array, first.lost = (
+                x if x is None else x[None] for x in (first.array, first.lost)
+            )
+        own_batch = tuple(params.anchor.shape[:-1])
+        rows, batch = rows_and_batch(inputs, data_axes, {"params": own_batch})
+        if width is not None and first.array.shape[-1] != width:
+            raise ValueError(
+                f"{first.name} has shape {tuple(first.array.shape)}, but the fit had {width} "
+                f"columns; pass shape (..., rows, {width})."
+            )
+        arrays = [inputs.arguments[name].array for name in fields]
+        flat = type(params)(*(flatten(xp, a, batch, a.ndim - len(own_batch)) for a in arrays))
+        columns = flat_data(inputs, data_axes, batch)
+        if flat.anchor.shape[1]:
+            columns = from_anchor(columns, flat_data(inputs, data_axes, batch, "lost"), flat.anchor)
+
+        engine = Engine.for_call(inputs, math.prod(batch), rows * (width or 1))
+        columns, _ = with_a_row(xp, columns, Selection())
+        values = engine.run_blocks(_for_each_row, formula, flat, Rows(columns))[:, :rows]
+        if predicts:
+            values = anchored(flat, values, slice(-1, None))
+        values = unflatten(xp, values, batch)
+        for hidden in hidden_rows(inputs, data_axes):
+            values = xp.where(hidden, xp.nan, values)
+        return inputs.give_back(values[..., 0] if is_scalar else values)

@@ -1,0 +1,118 @@
+"""Polynomials in one variable."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+from .._arrays.aliases import Array, ArrayLike, Namespace
+from .._arrays.checks import check_integer
+from .._arrays.libraries import namespace_of, quietly
+from .._engine import Engine
+from .._kernels import Column, Value
+from .._kernels.rows import Selection
+from .._linalg.frame import Data, Frame
+from .params import anchored, describe, evaluate
+from .protocol import Fitted, propose_by_fitting
+from .regression import Regression
+
+
+class PolynomialParams(NamedTuple):
+    """A fitted `Polynomial`. Its fields are private: use the attributes and methods."""
+
+    terms: Any
+    origin: Any
+    shrink: Any
+    anchor: Any
+
+    @property
+    def coef(self) -> Array:
+        """``(..., degree + 1)``: the coefficients of 1, x, x^2 and so on.
+
+        Far from x = 0 they cancel badly when summed, which `predict` avoids.
+        """
+        xp, origin = namespace_of(self.terms), anchored(self, self.origin, 0)[..., None]
+        coef, zero = self.terms[..., -1:], xp.zeros_like(self.terms[..., :1])
+        with quietly():
+            # Horner's rule, on polynomials in x.
+            for power in reversed(range(self.terms.shape[-1] - 1)):
+                coef = coef * self.shrink[..., None]
+                raised = xp.concat([self.terms[..., power : power + 1], coef], axis=-1)
+                coef = raised - xp.concat([coef * origin, zero], axis=-1)
+        return xp.concat([anchored(self, coef[..., :1], slice(1, 2)), coef[..., 1:]], axis=-1)
+
+    def predict(self, x: ArrayLike, /) -> Array:
+        """``(..., N)`` for x of that shape, and one value for each problem for a scalar."""
+        return evaluate(_predict, self, {"x": 0}, [x], predicts=True)
+
+    def residuals(self, x: ArrayLike, y: ArrayLike, /) -> Array:
+        """y minus the prediction."""
+        return evaluate(_residual, self, Polynomial.data_axes, [x, y])
+
+    def __repr__(self) -> str:
+        return describe(self, "coef")
+
+
+def _predict(xp: Namespace, params: PolynomialParams, data: Data) -> Column:
+    t = (data[0] - params.origin) * params.shrink
+    *lower, value = params.terms
+    for term in reversed(lower):
+        value = value * t + term
+    return value
+
+
+def _residual(xp: Namespace, params: PolynomialParams, data: Data) -> Column:
+    return data[1] - _predict(xp, params, data)
+
+
+def _shrink(xp: Namespace, frame: Frame) -> Value:
+    extent = frame.extents[0]
+    return xp.where(extent > float(xp.finfo(extent.dtype).smallest_normal), 1.0 / extent, 1.0)
+
+
+class _Stages(Regression):
+    def design(self, xp: Namespace, frame: Frame, data: Data) -> list[Column]:
+        t = (data[0] - frame.origins[0]) * _shrink(xp, frame)
+        powers = [xp.ones_like(t), t]
+        while len(powers) < self.size:
+            powers.append(powers[-1] * t)
+        return powers[: self.size]
+
+    def params(self, xp: Namespace, frame: Frame, coefficients: list[Value]) -> PolynomialParams:
+        terms = [coefficients[0] + frame.origins[1], *coefficients[1:]]
+        return PolynomialParams(terms, frame.origins[0], _shrink(xp, frame), [])
+
+
+@dataclass(frozen=True)
+class Polynomial:
+    """``y = coef[0] + coef[1] * x + ...``, for data ``x (..., N)`` and ``y (..., N)``.
+
+    It is fitted in a centred and scaled x, so years and timestamps can be passed as they are.
+
+    Parameters
+    ----------
+    degree : int
+
+    Examples
+    --------
+    >>> import lsq_xp as lx
+    >>> trend = lx.fit(lx.Polynomial(2), [2020, 2021, 2022, 2023], [0, 1, 4, 9])
+    >>> trend.params.predict([2024, 2025])
+    array([16., 25.])
+    """
+
+    degree: int
+    data_axes: ClassVar[dict[str, int]] = {"x": 0, "y": 0}
+    centred: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "degree", check_integer("degree", self.degree, 0))
+
+    def sample_size(self, data: Data) -> int:
+        return self.degree + 1
+
+    def fit(self, engine: Engine, data: Data, selection: Selection) -> Fitted:
+        return _Stages(self.degree + 1, centred=True).fit(engine, data, selection)
+
+    def propose(self, engine: Engine, samples: Data) -> tuple[Any, Array]:
+        return propose_by_fitting(self, engine, samples)
+
+    residual = staticmethod(_residual)
