@@ -142,4 +142,6 @@ def unflatten(xp: Namespace, tree: Tree, batch: Shape) -> Tree:
 
 def contiguous(xp: Namespace, array: Array) -> Array:
     """The array in row-major order. The standard has no word for that, but flattening does it."""
+    if isinstance(array, np.ndarray):
+        return np.asarray(array, order="C")
     return xp.reshape(xp.reshape(array, (-1,)), array.shape)

@@ -7,7 +7,6 @@ from typing import Any
 from .._arrays.aliases import Array, Device, DType, Namespace
 from .._arrays.shapes import contiguous
 from .._arrays.trees import concatenate, is_array, spans
-from . import threads
 from .signature import Call, Operand, fill, nest, split_results
 
 # Libraries are slow along a short contiguous axis, so with fewer rows the problems lie innermost.
@@ -15,12 +14,9 @@ _FEW_ROWS = 128
 
 
 def run_eagerly(
-    call: Call, xp: Namespace, device: Device, dtype: DType, piece: int, blocked: bool, spread: bool
+    call: Call, xp: Namespace, device: Device, dtype: DType, piece: int, blocked: bool
 ) -> Any:
-    """`piece` is the number of elements that one column should have at a time.
-
-    With `spread`, the pieces share our threads.
-    """
+    """`piece` is the number of elements that one column should have at a time."""
     # Very many columns would outgrow the memory that the piece size allows for.
     columns = sum(math.prod(operand.item) for operand in call.operands if operand.per_row)
     piece = max(piece * 64 // max(columns, 64), 1024)
@@ -52,8 +48,7 @@ def run_eagerly(
         ]
         return concatenate(xp, parts, axis=1)
 
-    shares = spans(call.problems, piece // (rows * candidates))
-    parts = threads.apply(run_problems, shares, None if spread else 1)
+    parts = [run_problems(span) for span in spans(call.problems, piece // (rows * candidates))]
     return fill(skeleton, iter(concatenate(xp, parts)))
 
 

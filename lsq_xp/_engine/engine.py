@@ -2,16 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from .._arrays.aliases import Array, Device, DType, Namespace
 from .._arrays.inputs import Inputs
 from .._arrays.libraries import dtype_name, has_float64, memory_of, real_dtype
 from .._arrays.options import current_fuse
+from .._arrays.shapes import contiguous
 from .._arrays.trees import (
     Tree,
     concatenate,
     count_problems,
+    map_arrays,
     put_problems,
     spans,
     take_problems,
@@ -106,9 +108,7 @@ class Engine:
             recorded = record(kernel, call.skeleton, tuple(call.operands), dtype_name(self.dtype))
             if recorded:
                 return run_compiled(self.compiler, recorded, call, self.xp, self.device, blocked)
-        return run_eagerly(
-            call, self.xp, self.device, self.dtype, self.piece, blocked, self.on_host
-        )
+        return run_eagerly(call, self.xp, self.device, self.dtype, self.piece, blocked)
 
     def for_subset(self) -> Self:
         """The engine for some of the problems, whose bits must not depend on how many they are."""
@@ -123,11 +123,20 @@ class Engine:
         count = int(self.xp.count_nonzero(chosen))
         if count == 0:
             return result
+        if self.problems == 1 == chosen.shape[0]:
+            return solve(self, *arguments)
+
+        def laid_out(tree: Any) -> Any:
+            """A matrix product rounds by its layout, which must not tell who else was chosen."""
+            return map_arrays(lambda array: contiguous(self.xp, array), tree)
+
         if count == chosen.shape[0]:
-            return solve(self.for_subset(), *arguments)
-        index = self.xp.nonzero(chosen)[0]
-        part = solve(self.for_subset(), *take_problems(self.xp, arguments, index))
-        return put_problems(result, chosen, index, part)
+            result = solve(self.for_subset(), *laid_out(arguments))
+        else:
+            index = self.xp.nonzero(chosen)[0]
+            part = solve(self.for_subset(), *laid_out(take_problems(self.xp, arguments, index)))
+            result = put_problems(result, chosen, index, part)
+        return cast(Tree, laid_out(result))
 
     def in_batches(self, elements_each: int, solve: Callable[..., Tree], *arguments: Any) -> Tree:
         """Call `solve(engine, *arguments)` on few enough problems at a time to bound its memory."""

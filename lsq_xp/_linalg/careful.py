@@ -3,9 +3,9 @@
 It works on exactly rescaled data in the widest dtype, and shrinks the rows to an R factor first.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from .._arrays.aliases import Array
+from .._arrays.aliases import Array, Namespace
 from .._arrays.status import Status, first_status
 from .._arrays.trees import where_problems
 from .._engine import Engine
@@ -21,6 +21,8 @@ from .system import Solution, System, slab_size
 # Weights are suspected of causing a condition number above the first of these, and are taken to
 # if it falls by the second without them.
 _SUSPECT_CONDITION, _BLAME = 1e4, 16
+# About so many arrays of a slab's size are alive at once.
+_COPIES = 8
 
 
 class _Answer(NamedTuple):
@@ -37,7 +39,7 @@ class _Answer(NamedTuple):
 
 
 def solve_carefully(engine: Engine, system: System) -> Solution:
-    return engine.in_batches(slab_size(engine, system), _solve_batch, system)
+    return engine.in_batches(_COPIES * slab_size(engine, system), _solve_batch, system)
 
 
 def _solve_batch(engine: Engine, system: System) -> Solution:
@@ -92,30 +94,34 @@ def _solve_sound(engine: Engine, system: System, units: Survey) -> tuple[Array, 
 
 
 def _solve_reduced(engine: Engine, system: System, units: Survey, reduced: Reduced) -> _Answer:
-    xp, (count, rows, size) = engine.xp, reduced.r.shape
+    xp, (_, rows, size) = engine.xp, reduced.r.shape
     stick = yardstick(engine, system, reduced.r, units.a_units)
     scaled = reduced.r / stick.divisors[:, None, :]
     cutoff = stick.relative * size**0.5 + stick.absolute
-    regular = xp.all(xp.abs(xp.linalg.diagonal(scaled)) > cutoff, axis=1)
-    if rows < size or not xp.any(regular):
-        answer = _solve_by_svd(engine.for_subset(), reduced, stick)
-    else:
+    proven = xp.all(xp.abs(xp.linalg.diagonal(scaled)) > cutoff, axis=1) & (rows == size)
+    answer: Any = None
+    if xp.any(proven):
         # The inverse's size often proves the rank full, at a fraction of the cost of an SVD.
-        identity = xp.broadcast_to(identity_like(xp, scaled), scaled.shape)
-        scaled = xp.where(regular[:, None, None], scaled, identity)
-        inverse = invert_upper(xp, scaled)
-        bound = xp.sqrt(xp.sum(squares(xp, inverse, 2), axis=1))
-        answer = _Answer(
-            solve_upper(xp, scaled, reduced.c) / stick.divisors[:, :, None],
-            xp.asarray(reduced.rest, copy=True),
-            xp.full((count,), size, dtype=xp.int32, device=engine.device),
-            bound,
-            inverse / stick.divisors[:, :, None],
-            xp.asarray(identity, copy=True),
-        )
-        proven = regular & (2 * bound * cutoff[:, 0] < 1)
-        answer = engine.redo(~proven, answer, _solve_by_svd, reduced, stick)
+        scaled = xp.where(proven[:, None, None], scaled, identity_like(xp, scaled))
+        answer = _solve_by_substitution(xp, scaled, reduced, stick)
+        proven = proven & (2 * answer.condition * cutoff[:, 0] < 1)
+    answer = engine.redo(~proven, answer, _solve_by_svd, reduced, stick)
     return _with_ridge(engine, system, units, reduced, answer, stiff=False)
+
+
+def _solve_by_substitution(
+    xp: Namespace, scaled: Array, reduced: Reduced, stick: Yardstick
+) -> _Answer:
+    inverse, divisors = invert_upper(xp, scaled), stick.divisors[:, :, None]
+    bound = xp.sqrt(xp.sum(squares(xp, inverse, 2), axis=1))
+    return _Answer(
+        solve_upper(xp, scaled, reduced.c) / divisors,
+        xp.asarray(reduced.rest, copy=True),
+        xp.full_like(bound, scaled.shape[2], dtype=xp.int32),
+        bound,
+        inverse / divisors,
+        xp.zeros_like(scaled) + identity_like(xp, scaled),
+    )
 
 
 def _solve_by_svd(engine: Engine, reduced: Reduced, stick: Yardstick) -> _Answer:

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from .._arrays.aliases import Array, Namespace
 from .._arrays.libraries import real_dtype
-from .._arrays.shapes import contiguous
 from .._arrays.trees import count_problems, spans, take_problems, take_rows
 from .._engine import Engine
 from .._kernels.certificate import RankRule
@@ -75,10 +74,9 @@ def slabs(engine: Engine, system: System) -> Iterator[Slab]:
         array = xp.astype(array, dtype, copy=False)
         if used is not None:
             array = xp.where(used[:, :, None], array, xp.zeros_like(array[:1, :1, :1]))
-        if array.shape[0] != count:
-            array = xp.broadcast_to(array, (count, *array.shape[1:]))
-        # How a matrix product rounds depends on the layout, which gathering problems changes.
-        return contiguous(xp, array) if engine.steady else array
+        return (
+            array if array.shape[0] == count else xp.broadcast_to(array, (count, *array.shape[1:]))
+        )
 
     for rows in spans(system.a.shape[1], slab_rows(engine, system)):
         a, b, selection = take_rows(system[:3], rows)
