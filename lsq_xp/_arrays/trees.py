@@ -63,11 +63,10 @@ def take_rows(tree: Tree, span: slice) -> Tree:
 def put_problems(tree: Tree, chosen: Array, index: Array, part: Tree) -> Tree:
     """Replace the `chosen` problems, whose numbers are `index`, in place where that is allowed."""
 
-    def put(array: Array, new: Array) -> Array:
-        # The standard assigns only through masks, which NumPy has to search each time.
-        return xpx.at(array, index if isinstance(array, np.ndarray) else chosen).set(new)
-
-    return map_arrays(put, tree, part)
+    # The standard assigns only through masks, which NumPy would search for each array. The mask is
+    # copied, as it may itself be part of the tree.
+    places: Array = index if isinstance(index, np.ndarray) else chosen & chosen
+    return map_arrays(lambda array, new: xpx.at(array, places).set(new), tree, part)
 
 
 def where_problems(xp: Namespace, chosen: Array, tree: Tree, other: Tree) -> Tree:

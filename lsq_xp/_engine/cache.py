@@ -68,7 +68,12 @@ def load_numba_kernel(source: str) -> tuple[Callable[..., None], int]:
             exec(compile(source, path or "<kernel>", "exec"), vars(module))
 
             def build(cached: bool) -> Callable[..., None]:
-                options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+                options = {
+                    "nogil": True,
+                    "error_model": "numpy",
+                    "no_cfunc_wrapper": True,
+                    "no_rewrites": True,
+                }
                 return numba.njit(_SIGNATURE, cache=cached, **options)(module.kernel)  # type: ignore[no-any-return]
 
             try:

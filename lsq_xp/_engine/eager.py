@@ -23,11 +23,12 @@ def run_eagerly(
     rows = min(call.rows, piece) if blocked else call.rows
     candidates = min(call.candidates or 1, max(piece // rows, 1))
     axis = 1 if call.candidates is None else 2
-    across = call.rows < _FEW_ROWS and call.candidates is None
+    is_short = call.rows < _FEW_ROWS and call.candidates is None
     skeleton = None
 
     def run_piece(problems: slice, some: slice, block: slice) -> tuple[Array, ...]:
         nonlocal skeleton
+        across = (problems.stop - problems.start) * is_short
         inputs = (
             _as_columns(xp, _cut(array, operand, problems, some, block, axis), operand, across)
             for operand, array in zip(call.operands, call.arrays, strict=True)
@@ -61,11 +62,13 @@ def _cut(
     return array[(*index, *candidates, block if operand.per_row else None, ...)]
 
 
-def _as_columns(xp: Namespace, piece: Array, operand: Operand, across: bool) -> Any:
-    """Nested lists of contiguous arrays. With `across`, their problems lie innermost."""
+def _as_columns(xp: Namespace, piece: Array, operand: Operand, across: int) -> Any:
+    """Nested lists of contiguous arrays. So many problems lie innermost, if `across`."""
     split = piece.ndim - len(operand.item)
     grid, item = range(split), range(split, piece.ndim)
     if across and operand.per_row:
+        # Even shared rows are spread out, or results would come in both layouts.
+        piece = xp.broadcast_to(piece, (across, *piece.shape[1:]))
         piece = xp.matrix_transpose(contiguous(xp, xp.permute_dims(piece, (*item, 1, 0))))
     elif item:
         piece = contiguous(xp, xp.permute_dims(piece, (*item, *grid)))

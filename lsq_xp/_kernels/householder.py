@@ -38,7 +38,7 @@ def eliminate(xp: Namespace, matrix: Array, pivots: int, *, drop_noise: bool = F
         row_peaks = peaks(xp, matrix[..., :pivots], 2)
         if drop_noise:
             is_noise = (row_peaks <= noise)[:, :, None] & (column_numbers < pivots)
-            matrix = xp.where(is_noise, xp.zeros_like(matrix), matrix)
+            matrix = xp.where(is_noise, 0.0, matrix)
         unit = or_one(xp, xp.max(row_peaks, axis=1))[:, None, None]
         sizes = squares(xp, matrix[..., :pivots] / unit, 1)
         j = xp.argmax(xp.where(free_columns, sizes, -1.0), axis=1, keepdims=True)
@@ -57,7 +57,7 @@ def eliminate(xp: Namespace, matrix: Array, pivots: int, *, drop_noise: bool = F
         rows.append(xp.take_along_axis(matrix, i[:, :, None], axis=1))
         order.append(j)
         done = is_row[:, :, None] | is_column[:, None, :]
-        matrix = xp.where(done, xp.zeros_like(matrix[:1, :1, :1]), matrix)
+        matrix = xp.where(done, 0.0, matrix)
         free_rows, free_columns = free_rows & ~is_row, free_columns & ~is_column[:, :pivots]
     rest = matrix[..., pivots:]
     return Eliminated(xp.concat(rows, axis=1), xp.concat(order, axis=1), rest, reflections)
@@ -85,7 +85,7 @@ def made_regular(xp: Namespace, r: Array) -> tuple[Array, Array]:
     kept = xp.linalg.diagonal(r) != 0
     numbers = positions(xp, r, 2)
     gaps = ~kept[:, :, None] & (numbers[:, None] == numbers)
-    return xp.where(gaps, xp.ones_like(r), r), kept
+    return xp.where(gaps, 1.0, r), kept
 
 
 def solve_stiff(xp: Namespace, a: Array, b: Array) -> tuple[Array, Array]:
@@ -94,7 +94,7 @@ def solve_stiff(xp: Namespace, a: Array, b: Array) -> tuple[Array, Array]:
     eliminated = eliminate(xp, xp.concat([a, b], axis=2), size, drop_noise=True)
     r, kept = made_regular(xp, r_factor(xp, eliminated))
     right = eliminated.rows[..., size:]
-    reached = xp.where(kept[:, :, None], right, xp.zeros_like(right))
+    reached = xp.where(kept[:, :, None], right, 0.0)
     back = xp.argsort(eliminated.order, axis=1)[:, :, None]
     x = xp.take_along_axis(solve_upper(xp, r, reached), back, axis=1)
     return x, squares(xp, eliminated.rest, 1) + squares(xp, right - reached, 1)

@@ -31,7 +31,7 @@ def peaks(xp: Namespace, x: Array, axis: int) -> Array:
 
 
 def or_one(xp: Namespace, divisor: Array) -> Array:
-    return xp.where(divisor == 0, xp.ones_like(divisor), divisor)
+    return xp.where(divisor == 0, 1.0, divisor)
 
 
 def lengths(xp: Namespace, x: Array, axis: int) -> Array:

@@ -32,7 +32,7 @@ def with_any_units(
     reach = xp.sqrt(1 + squares(xp, echelon, 1))[:, None, :]
     size = xp.abs(echelon)
     # Half the size of a pivot is never noise.
-    echelon = xp.where((size <= noise * reach) & (size < 0.5), xp.zeros_like(echelon), echelon)
+    echelon = xp.where((size <= noise * reach) & (size < 0.5), 0.0, echelon)
     eliminated = eliminate(xp, adjoint(xp, echelon * units[:, None, :]), vh.shape[1])
     steps = xp.take_along_axis(steps, eliminated.order[:, :, None], axis=1)
     return _lift(xp, q_factor(xp, eliminated), r_factor(xp, eliminated), steps, units)
@@ -40,7 +40,7 @@ def with_any_units(
 
 def _lift(xp: Namespace, q: Array, r: Array, right: Array, units: Array) -> tuple[Array, Array]:
     r, kept = made_regular(xp, r)
-    basis = xp.where(kept[:, None, :], q, xp.zeros_like(q)) * units[:, :, None]
+    basis = xp.where(kept[:, None, :], q, 0.0) * units[:, :, None]
     return basis @ solve_lower(xp, adjoint(xp, r), right), basis
 
 

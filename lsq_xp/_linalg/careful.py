@@ -64,7 +64,7 @@ def _solve_batch(engine: Engine, system: System) -> Solution:
         (~answered, Status.NO_SOLUTION),
         (deficient[:, None], Status.RANK_DEFICIENT),
     )
-    x = xp.where(answered[:, :, None], x, xp.full_like(x, xp.nan))
+    x = xp.where(answered[:, :, None], x, xp.nan)
     return Solution(
         x, xp.where(answered, rss, xp.nan), xp.where(answered, rank[:, None], 0), status
     )
@@ -129,7 +129,7 @@ def _solve_by_svd(engine: Engine, reduced: Reduced, stick: Yardstick) -> _Answer
     space = row_space(engine, reduced.r, stick)
     along = adjoint(xp, space.u) @ reduced.c
     x, lift, basis = shortest(engine, space, stick, along / space.sizes[:, :, None])
-    missed = xp.where(xp.isfinite(space.sizes)[:, :, None], xp.zeros_like(along), along)
+    missed = xp.where(xp.isfinite(space.sizes)[:, :, None], 0.0, along)
     rss = reduced.rest + squares(xp, missed, 1)
     return _Answer(x, rss, space.rank, space.condition, lift / space.sizes[:, None, :], basis)
 

@@ -79,7 +79,7 @@ def _without_non_finite(xp: Namespace, a: Array) -> tuple[Array, Array]:
     finite = xp.all(xp.isfinite(a), axis=(1, 2))
     if xp.all(finite):
         return a, finite
-    return xp.where(finite[:, None, None], a, xp.zeros_like(a[:1, :1, :1])), finite
+    return xp.where(finite[:, None, None], a, 0.0), finite
 
 
 def _orthogonalise(xp: Namespace, columns: list[Column], method: str, with_q: bool) -> Any:

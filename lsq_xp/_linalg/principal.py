@@ -76,7 +76,7 @@ def r_of_stages(
             for span in spans(rows, step)
         )
     sound = (frame.status == Status.OK)[:, None, None]
-    cleaned = (xp.where(sound, piece, xp.zeros_like(piece[:1, :1, :1])) for piece in pieces)
+    cleaned = (xp.where(sound, piece, 0.0) for piece in pieces)
     widened = (xp.astype(piece, engine.widest_dtype, copy=False) for piece in cleaned)
     return reduce_slabs(xp, ((piece, piece[..., :0]) for piece in widened)).r
 

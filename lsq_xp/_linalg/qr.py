@@ -151,7 +151,7 @@ def _pivot_order(engine: Engine, r: Array) -> Array:
     numbers = positions(xp, r, 2)
     if 0 in r.shape:
         return xp.zeros((count, 1), dtype=numbers.dtype, device=engine.device) + numbers
-    order = eliminate(xp, xp.where(xp.isfinite(r), r, xp.zeros_like(r)), size).order
+    order = eliminate(xp, xp.where(xp.isfinite(r), r, 0.0), size).order
     if rows == size:
         return order
     taken = xp.astype(xp.any(order[:, :, None] == numbers, axis=1), xp.int32)

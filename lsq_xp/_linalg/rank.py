@@ -2,15 +2,16 @@
 
 from typing import NamedTuple
 
-from .._arrays.aliases import Array
+from .._arrays.aliases import Array, Namespace
 from .._arrays.trees import where_problems
 from .._engine import Engine
 from .._kernels import minimum_norm
 from .._kernels.matrices import adjoint, lengths, or_one, peaks, squares
 from .system import System
 
-# The noise that a tree of Householder factors leaves in a singular value is up to half of this.
-_ARITHMETIC_ROUNDINGS = 8
+# By the bits of the arithmetic. A tree of Householder factors was measured to leave up to 11 and 6
+# roundings in a singular value. In float32, map coordinates put real signal as low as 17.
+_ARITHMETIC_ROUNDINGS = {64: 32, 32: 12}
 # Column lengths within this factor of each other magnify no rounding that matters.
 _SIMILAR_UNITS = 16
 
@@ -26,6 +27,11 @@ class Yardstick(NamedTuple):
     nonzero: Array
 
 
+def _arithmetic_noise(xp: Namespace, array: Array) -> float:
+    info = xp.finfo(array.dtype)
+    return _ARITHMETIC_ROUNDINGS[info.bits] * float(info.eps)
+
+
 def yardstick(engine: Engine, system: System, r: Array, a_units: Array) -> Yardstick:
     """The cutoff has a part for our arithmetic and one for the rounding of the input.
 
@@ -34,7 +40,7 @@ def yardstick(engine: Engine, system: System, r: Array, a_units: Array) -> Yards
     xp, size = engine.xp, r.shape[2]
     divisors = lengths(xp, r, 1)
     nonzero = divisors > 0
-    arithmetic = _ARITHMETIC_ROUNDINGS * float(xp.finfo(r.dtype).eps)
+    arithmetic = _arithmetic_noise(xp, r)
     relative, absolute = xp.full_like(divisors[:, :1], arithmetic), size**0.5 / 2 * engine.eps
     if system.offsets is not None:
         # A centred column still carries the rounding of the values that it had before.
@@ -70,7 +76,7 @@ def row_space(engine: Engine, r: Array, stick: Yardstick) -> RowSpace:
     u, sizes, vh = xp.linalg.svd(r / stick.divisors[:, None, :], full_matrices=False)
     cutoff = stick.relative * sizes[:, :1] + stick.absolute
     kept = sizes > cutoff
-    vh = xp.where(kept[:, :, None] & stick.nonzero[:, None, :], vh, xp.zeros_like(vh))
+    vh = xp.where(kept[:, :, None] & stick.nonzero[:, None, :], vh, 0.0)
     rank = xp.astype(xp.count_nonzero(kept, axis=1), xp.int32)
     largest, sizes = sizes[:, 0], xp.where(kept, sizes, xp.inf)
     return RowSpace(u, sizes, vh, rank, largest / xp.min(sizes, axis=1), cutoff)
@@ -89,12 +95,12 @@ def shortest(engine: Engine, space: RowSpace, stick: Yardstick, z: Array) -> tup
 
     deficient = space.rank < size
     similar = xp.max(stick.units, axis=1) <= _SIMILAR_UNITS * xp.min(stick.units, axis=1)
-    noise = (_ARITHMETIC_ROUNDINGS * eps + engine.eps) * size**0.5
+    noise = (_arithmetic_noise(xp, z) + engine.eps) * size**0.5
     maps = engine.redo(deficient & similar, maps, _with_similar_units, space.vh, stick.units)
     maps = engine.redo(
         deficient & ~similar, maps, _with_any_units, space.vh, stick.units, noise / space.sizes
     )
-    lift, basis = maps
+    lift, basis = (xp.where(stick.nonzero[:, :, None], each, 0.0) for each in maps)
 
     # Where a dependence joins columns of very different units, the shortest x fits badly through
     # cancellation. The shortest in units of the columns' own lengths always fits.

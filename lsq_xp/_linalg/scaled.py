@@ -62,7 +62,7 @@ def scaled_slabs(engine: Engine, system: System, units: Survey) -> Iterator[Slab
     xp = engine.xp
     for a, b, weights in slabs(engine, system):
         if b.shape[2] > 1:
-            b = xp.where(units.finite_sides[:, None, :], b, xp.zeros_like(b[:1, :1, :1]))
+            b = xp.where(units.finite_sides[:, None, :], b, 0.0)
         weights = None if weights is None else weights / units.weight_unit[:, None, None]
         yield Slab(a / units.a_units[:, None, :], b / units.b_units[:, None, :], weights)
 

@@ -25,7 +25,7 @@ def solve(engine: Engine, system: System) -> Solution:
     xp, size = engine.xp, system.a.shape[2]
     x, rss, certified = _solve_fast(engine, system)
     rank = xp.full(rss.shape, size, dtype=xp.int32, device=engine.device)
-    solution = Solution(x, rss, rank, xp.zeros_like(rank))
+    solution = Solution(x, rss, rank, xp.zeros(rss.shape, dtype=xp.int32, device=engine.device))
     if system.b.shape[2] == 1:
         return engine.redo(~certified[:, 0], solution, solve_carefully, system)
     failed = ~xp.all(certified, axis=1)

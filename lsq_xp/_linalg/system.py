@@ -73,7 +73,7 @@ def slabs(engine: Engine, system: System) -> Iterator[Slab]:
     def prepare(array: Array, used: Array | None, dtype: object) -> Array:
         array = xp.astype(array, dtype, copy=False)
         if used is not None:
-            array = xp.where(used[:, :, None], array, xp.zeros_like(array[:1, :1, :1]))
+            array = xp.where(used[:, :, None], array, 0.0)
         return (
             array if array.shape[0] == count else xp.broadcast_to(array, (count, *array.shape[1:]))
         )

@@ -128,7 +128,7 @@ def _solve_batch(engine: Engine, stages: _Stages, data: Data, selection: Selecti
 
     # The shortest solution comes from projecting b's axis on all the vectors that tie.
     def projected(chosen: Array) -> Array:
-        share = xp.where(chosen, last, xp.zeros_like(last))
+        share = xp.where(chosen, last, 0.0)
         return xp.sum(xp.conj(vh) * share[:, :, None], axis=1)
 
     if kept == stages.width:
@@ -150,5 +150,5 @@ def _solve_batch(engine: Engine, stages: _Stages, data: Data, selection: Selecti
     scale = xp.max(frame.extents, axis=1)
     rss = rss_from(xp, frame, xp.astype(least[:, 0], scale.dtype) * scale)
     failed = has_no_answer(status)
-    x = xp.where(failed[:, None], xp.full_like(x, xp.nan), x)
+    x = xp.where(failed[:, None], xp.nan, x)
     return TlsResult(x, xp.where(failed, xp.nan, rss), status)

@@ -1,6 +1,7 @@
 """Polynomials in one variable."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, ClassVar, NamedTuple
 
 from .._arrays.aliases import Array, ArrayLike, Namespace
@@ -29,15 +30,15 @@ class PolynomialParams(NamedTuple):
 
         Far from x = 0 they cancel badly when summed, which `predict` avoids.
         """
-        xp, origin = namespace_of(self.terms), anchored(self, self.origin, 0)[..., None]
-        coef, zero = self.terms[..., -1:], xp.zeros_like(self.terms[..., :1])
+        xp, origin = namespace_of(self.terms), anchored(self, self.origin, 0)
+        *lower, highest = xp.unstack(self.terms, axis=-1)
+        coef = [highest]
         with quietly():
             # Horner's rule, on polynomials in x.
-            for power in reversed(range(self.terms.shape[-1] - 1)):
-                coef = coef * self.shrink[..., None]
-                raised = xp.concat([self.terms[..., power : power + 1], coef], axis=-1)
-                coef = raised - xp.concat([coef * origin, zero], axis=-1)
-        return xp.concat([anchored(self, coef[..., :1], slice(1, 2)), coef[..., 1:]], axis=-1)
+            for term in reversed(lower):
+                coef = [term, *(each * self.shrink for each in coef)]
+                coef = [low - high * origin for low, high in pairwise(coef)] + coef[-1:]
+        return xp.stack([anchored(self, coef[0], 1), *coef[1:]], axis=-1)
 
     def predict(self, x: ArrayLike, /) -> Array:
         """``(..., N)`` for x of that shape, and one value for each problem for a scalar."""

@@ -1,0 +1,91 @@
+"""Side-by-side timing."""
+
+import statistics
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+import lsq_xp as lx
+from lsq_xp._engine.threads import thread_count
+
+ROUNDS = 5
+# Long enough for the last runner's BLAS or OpenMP threads to stop spinning.
+REST = 0.15
+
+
+@dataclass
+class Race:
+    title: str
+    ours: Callable
+    peers: dict[str, Callable]
+    check: Callable
+    """Given our answer and a peer's, raises if they disagree."""
+    target: float | None = None
+    """How many times faster than the fastest peer we must be."""
+    eager_target: float | None = None
+    """The same without a compiler."""
+    shortcuts: dict[str, Callable] = field(default_factory=dict)
+    """Unstable ways, shown for scale."""
+
+
+def seconds(calls):
+    """The median time of each call, over interleaved rounds of at least 50 ms each."""
+    times = {name: [] for name in calls}
+    for _ in range(ROUNDS):
+        for name, call in calls.items():
+            if sum(times[name]) > 5:
+                continue
+            time.sleep(REST)
+            spent = []
+            while sum(spent) < 0.05:
+                start = time.perf_counter()
+                call()
+                spent.append(time.perf_counter() - start)
+            times[name].append(statistics.median(spent))
+    return {name: statistics.median(each) for name, each in times.items()}
+
+
+def on_all_cores(function, *arrays):
+    """NumPy and Python loops use one core, so they get a share of the batch on each."""
+    shares = [np.array_split(array, thread_count()) for array in arrays]
+    with threadpool_limits(1), ThreadPoolExecutor(thread_count()) as pool:
+        return np.concatenate(list(pool.map(function, *shares)))
+
+
+def verdict(met):
+    return "met" if met else "MISSED"
+
+
+def hold(race):
+    """Run a race and print it. True if it met its targets."""
+
+    def eager():
+        with lx.options(fuse="never"):
+            return race.ours()
+
+    ours = {"lsq_xp": race.ours, "lsq_xp, no compiler": eager}
+    others = race.peers | race.shortcuts
+    answers = [call() for call in ours.values()]
+    for call in others.values():
+        theirs = call()
+        for answer in answers:
+            race.check(answer, theirs)
+
+    times = seconds(ours | others)
+    fastest = min(times[name] for name in race.peers)
+    targets = dict(zip(ours, (race.target, race.eager_target), strict=True))
+    met = True
+    print(f"\n{race.title}")
+    for name, spent in times.items():
+        line = f"  {name:36}{1e3 * spent:10.3f} ms"
+        if name in ours:
+            line += f"{fastest / spent:8.2f}x the fastest peer"
+        if target := targets.get(name):
+            met &= fastest / spent >= target
+            line += f" (target {target}x: {verdict(fastest / spent >= target)})"
+        print(line, flush=True)
+    return met

@@ -1,0 +1,80 @@
+"""Find the plane that holds the most points of a scan."""
+
+import argparse
+import sys
+from pathlib import Path
+
+import numpy as np
+
+import lsq_xp as lx
+
+
+def read_points(args):
+    suffix = args.file.suffix.lower()
+    if suffix == ".npy":
+        return np.load(args.file)
+    if suffix == ".npz":
+        with np.load(args.file) as archive:
+            key = archive.files[0] if len(archive) == 1 else args.key
+            if key not in archive:
+                raise ValueError(f"it has no array {key!r}; pass --key with one of {archive.files}")
+            return archive[key]
+    layout = {"delimiter": args.delimiter or ("," if suffix == ".csv" else None), "quotechar": '"'}
+    try:
+        return np.loadtxt(
+            args.file,
+            usecols=(0, 1, 2),
+            skiprows=args.skip,
+            ndmin=2,
+            encoding="utf-8-sig",
+            **layout,
+        )
+    except ValueError as error:
+        advice = "Pass UTF-8 text, with --skip for a header and --delimiter for another separator."
+        raise ValueError(f"{error}\n{advice}") from error
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "file", type=Path, help=".npy, .npz or text, with x, y and z first in each row"
+    )
+    parser.add_argument(
+        "--threshold",
+        type=float,
+        default=0.02,
+        help="an inlier's greatest distance, in the file's units (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--key", default="points", help="the array of an .npz (default: %(default)s)"
+    )
+    parser.add_argument(
+        "--delimiter",
+        help="between a text file's columns (default: a comma in .csv, else white space)",
+    )
+    parser.add_argument("--skip", type=int, default=0, help="header lines of a text file")
+    args = parser.parse_args()
+
+    try:
+        points = read_points(args)
+    except (OSError, EOFError, ValueError) as error:
+        parser.error(f"cannot read {args.file}: {error}")
+    if points.ndim < 2 or points.shape[-1] < 3:
+        parser.error(f"{args.file} has shape {points.shape}; it needs x, y and z in each row")
+    # A depth camera's scan is a grid, with NaN where nothing was seen.
+    points = points[..., :3].reshape(-1, 3)
+
+    found = lx.ransac(lx.Plane(), points, threshold=args.threshold, nan_policy="omit")
+    if np.isfinite(found.rss):
+        print("normal ", *(f"{value:.6f}" for value in found.params.normal))
+        print(f"offset  {found.params.offset:.6f}")
+        print("through", *(f"{value:.6f}" for value in found.params.centroid))
+        print(f"inliers {found.n_inliers} of {len(points)}, within {args.threshold}")
+    try:
+        found.check()
+    except lx.FitError as error:
+        sys.exit(str(error))
+
+
+if __name__ == "__main__":
+    main()

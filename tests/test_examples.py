@@ -1,0 +1,59 @@
+"""The examples, and the code in the manual, run as they are written."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from .support.reference import cluttered_plane
+
+ROOT = Path(__file__).parents[1]
+
+
+def run(script, *arguments, folder):
+    command = [sys.executable, ROOT / "examples" / script, *arguments]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True)
+
+
+def test_quickstart(tmp_path):
+    assert "Fitted 99,999 of 100,000 lines" in run("quickstart.py", folder=tmp_path).stdout
+    assert (tmp_path / "quickstart.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("name", ["scan.npy", "scan.npz", "scan.xyz", "scan.csv"])
+def test_ground_plane(tmp_path, name):
+    points, normal = cluttered_plane()
+    points[-1] = np.nan
+    np.save(tmp_path / "scan.npy", points.reshape(20, 15, 3))
+    np.savez(tmp_path / "scan.npz", colours=points * 0, points=points)
+    np.savetxt(tmp_path / "scan.xyz", np.hstack([points, points]), header="x y z r g b")
+    np.savetxt(tmp_path / "scan.csv", points, delimiter=",", newline="\r\n", encoding="utf-8-sig")
+    printed = run("ground_plane.py", name, folder=tmp_path).stdout.split()
+    assert_allclose(np.array(printed[1:4], float), normal, atol=0.005)
+
+
+@pytest.mark.parametrize(
+    ("text", "advice"), [("x y z\n1 2 3\n", "--skip"), ("0 0 0\n1 1 1\n2 2 2\n", "DEGENERATE")]
+)
+def test_ground_plane_says_what_is_wrong(tmp_path, text, advice):
+    (tmp_path / "scan.txt").write_text(text)
+    finished = run("ground_plane.py", "scan.txt", folder=tmp_path)
+    assert finished.returncode
+    assert advice in finished.stderr
+
+
+PAGES = [
+    p for p in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```python" in p.read_text()
+]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_manual(page):
+    names = {"__name__": "manual"}
+    for code in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
+        exec(code, names)
+    assert "lx" in names
