@@ -49,6 +49,7 @@ cloud, inliers = clouds[0], planes.inliers[0]
 right.scatter(*cloud[~inliers].T, s=4, color="silver", label="outliers")
 right.scatter(*cloud[inliers].T, s=6, color="crimson", label="inliers")
 right.view_init(elev=12)
+right.locator_params(nbins=3)
 right.legend(loc="upper left")
 figure.savefig("quickstart.png", dpi=120)
 print("\nSaved quickstart.png.")

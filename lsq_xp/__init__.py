@@ -10,12 +10,17 @@ from ._linalg.lstsq import LstsqResult, lstsq
 from ._linalg.qr import PivotedQRResult, QRResult, pivoted_qr, qr
 from ._linalg.substitution import solve_triangular
 from ._linalg.tls import TlsResult, tls
+from ._models.exponential import Exponential
 from ._models.line import Line
 from ._models.linear import Linear
 from ._models.plane import Plane
 from ._models.polynomial import Polynomial
+from ._models.sphere import Circle, Sphere
+from ._models.york import York
 
 __all__ = [
+    "Circle",
+    "Exponential",
     "FitError",
     "FitResult",
     "Line",
@@ -26,8 +31,10 @@ __all__ = [
     "Polynomial",
     "QRResult",
     "RansacResult",
+    "Sphere",
     "Status",
     "TlsResult",
+    "York",
     "__version__",
     "fit",
     "lstsq",

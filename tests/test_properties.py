@@ -91,6 +91,7 @@ CALLS = {
     "polynomial": lambda p, **rows: lx.fit(lx.Polynomial(2), p[..., 0], p[..., 2], **rows),
     "line": lambda p, **rows: lx.fit(lx.Line(), p, **rows),
     "plane": lambda p, **rows: lx.fit(lx.Plane(), p, **rows),
+    "exponential": lambda p, **rows: lx.fit(lx.Exponential(), p[..., 0], p[..., 2] + 3, **rows),
     "ransac": lambda p, **rows: lx.ransac(lx.Plane(), p, threshold=0.05, max_trials=64, **rows),
 }
 calls = pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
@@ -103,7 +104,7 @@ def clouds(seed, rows=24):
 def summary(result):
     """What a result says, in a form that does not depend on where its params were centred."""
     params = getattr(result, "params", result)
-    name = next(n for n in ("x", "coef", "normal", "direction") if hasattr(params, n))
+    name = next(n for n in ("x", "coef", "normal", "direction", "rate") if hasattr(params, n))
     return np.column_stack([getattr(params, name), result.rss, result.status])
 
 

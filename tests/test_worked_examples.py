@@ -147,3 +147,22 @@ def test_least_squares_on_the_lauchli_matrix(xp):
 def test_curves(xp, name, coef, rss):
     for found, its_rss in both_ways(xp, *curve_data(name), len(coef) - 1):
         assert_digits(xp, [*found[::-1], its_rss], [*coef, rss], single=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "log_coef", "log_rss", "least_rss"),
+    [
+        ("linear", [0.6870524346, 0.2025744851], 112.5532415, 51.78832782),
+        ("parabolic", [1.048019908, 0.5896290144], 2147248.372, 41800.20162),
+        ("exponential", [1.50252288, 1.000852598], 562443946, 367912380.6),
+        ("sinusoidal", [0.7684271824, -0.1096353095], 26.16185405, 24.30156032),
+        ("random", [0.4051125683, 0.0005207326216], 1.199514208, 1.198200679),
+        ("diabetes", [4.881322924, 6.396515956], 1841937.706, 1745270.341),
+    ],
+)
+def test_exponential_curves(xp, name, log_coef, log_rss, least_rss):
+    x, y = curve_data(name)
+    params = xp(lx.fit, lx.Exponential(log=True), x, y).check().params
+    found = [np.log(params.amplitude), params.rate, np.sum((y - params.predict(x)) ** 2)]
+    assert_digits(xp, found, [*log_coef, log_rss], single=1e-4)
+    assert_digits(xp, xp(lx.fit, lx.Exponential(), x, y).check().rss, least_rss)

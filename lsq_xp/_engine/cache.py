@@ -1,6 +1,7 @@
 """Keep printed kernels and their machine code on disk. The folder may be deleted at any time."""
 
 import hashlib
+import inspect
 import os
 import sys
 import tempfile
@@ -51,9 +52,10 @@ def _toolchain() -> bytes:
     """Numba does not notice changes to the functions that a kernel calls."""
     import numba
 
-    from . import lanes
+    from . import elementary, lanes, vectors
 
-    return str(numba.__version__).encode() + Path(lanes.__file__).read_bytes()
+    sources = [inspect.getsource(module) for module in (elementary, lanes, vectors)]
+    return "".join([numba.__version__, *sources]).encode()
 
 
 def load_numba_kernel(source: str) -> tuple[Callable[..., None], int]:

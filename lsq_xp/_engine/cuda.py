@@ -40,6 +40,8 @@ typedef long long wide;
 #define subtract_product(x, y, z) fma{f}(-(x), y, z)
 #define absolute(x) fabs{f}(x)
 #define square_root(x) sqrt{f}(x)
+#define exponential(x) exp{f}(x)
+#define logarithm(x) log{f}(x)
 #define maximum(x, y) ((x) > (y) || (x) != (x) ? (x) : (y))
 #define minimum(x, y) ((x) < (y) || (x) != (x) ? (x) : (y))
 #define where(c, x, y) ((c) ? (x) : (y))

@@ -11,6 +11,7 @@ from .._arrays.options import current_fuse
 from .._arrays.shapes import contiguous
 from .._arrays.trees import (
     Tree,
+    arrays_in,
     concatenate,
     count_problems,
     map_arrays,
@@ -25,13 +26,17 @@ from .eager import run_eagerly, with_steady_sums
 from .launch import Compiler, run_compiled
 from .record import record
 from .route import choose_route
-from .signature import Kernel, describe
+from .signature import Kernel, Rows, describe
 
 COMPILERS: dict[str, Compiler] = {"numba": Numba(), "cuda": Cuda()}
 # Elements of one column at a time: NumPy should stay in the cache, others must hide their overhead.
 _HOST_PIECE, _DEVICE_PIECE = 2**15, 2**22
 _WIDEST_COLUMN_FORM, _WIDEST_EAGER_ON_HOST = 17, 5
 _MANY_PROBLEMS = 256
+
+
+def _composed(xp: Namespace, kernel: Kernel, finish: Kernel, values: Any, rows: Any) -> Any:
+    return finish(xp, values, kernel(xp, values, rows))
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,6 +106,13 @@ class Engine:
     def run_blocks(self, kernel: Kernel, *arguments: Any) -> Any:
         """Run a kernel on each block of rows. Per-problem results gain an axis of blocks."""
         return self._run(kernel, arguments, blocked=True)
+
+    def run_sums(self, kernel: Kernel, finish: Kernel, values: Any, rows: Any) -> Any:
+        """``finish(xp, values, kernel(xp, values, rows))``, for a kernel that returns only sums."""
+        if not self.is_tall(next(arrays_in(rows)).shape[1]):
+            return self.run(_composed, kernel, finish, values, Rows(rows))
+        blocks = self.run_blocks(kernel, values, Rows(rows))
+        return self.run(finish, values, map_arrays(lambda x: self.xp.sum(x, axis=1), blocks))
 
     def _run(self, kernel: Kernel, arguments: tuple[Any, ...], blocked: bool) -> Any:
         call = describe(kernel, arguments)

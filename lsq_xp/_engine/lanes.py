@@ -15,6 +15,9 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
+from .elementary import exponential, logarithm
+from .vectors import call, on_vectors, suffix
+
 _INT32, _INT64 = ir.IntType(32), ir.IntType(64)
 _IN_MEMORY = {
     "float32": ir.FloatType(),
@@ -23,7 +26,6 @@ _IN_MEMORY = {
     "int64": _INT64,
     "bool": ir.IntType(8),
 }
-_SUFFIXES = {"float": "f32", "double": "f64"}
 
 
 class Lanes(types.Type):  # type: ignore[misc]
@@ -53,19 +55,6 @@ def _function(result: Any, emit: Callable[..., Any]) -> Any:
         return result(types.StarArgTuple.from_types(arguments)), generate
 
     return intrinsic(typer)
-
-
-def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
-    signature = ir.FunctionType(result, [argument.type for argument in arguments])
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
-
-
-def _suffix(vector: Any) -> str:
-    return f"v{vector.count}{_SUFFIXES.get(str(vector.element), vector.element)}"
-
-
-def _math(name: str) -> Callable[..., Any]:
-    return lambda b, *x: _call(b, f"llvm.{name}.{_suffix(x[0].type)}", x[0].type, *x)
 
 
 def _shuffle(builder: Any, vector: Any, order: list[int]) -> Any:
@@ -98,10 +87,12 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
     "multiply": lambda b, x, y: b.fmul(x, y),
     "divide": lambda b, x, y: b.fdiv(x, y),
     "negative": lambda b, x: b.fneg(x),
-    "multiply_add": _math("fmuladd"),
-    "subtract_product": lambda b, x, y, z: _math("fmuladd")(b, b.fneg(x), y, z),
-    "absolute": _math("fabs"),
-    "square_root": _math("sqrt"),
+    "multiply_add": on_vectors("fmuladd"),
+    "subtract_product": lambda b, x, y, z: on_vectors("fmuladd")(b, b.fneg(x), y, z),
+    "absolute": on_vectors("fabs"),
+    "square_root": on_vectors("sqrt"),
+    "exponential": exponential,
+    "logarithm": logarithm,
     "maximum": _extreme(">"),
     "minimum": _extreme("<"),
     "where": lambda b, condition, x, y: b.select(condition, x, y),
@@ -202,7 +193,7 @@ def loader(dtype: str, width: int, stored: str, spacing: int | None, position: i
         groups = ir.VectorType(element, width * spacing)
         mask = _first(b, b.mul(live, _INT64(spacing)), groups.count)
         arguments = b.inttoptr(address, groups.as_pointer()), _INT32(1), mask, groups(None)
-        loaded = _call(b, f"llvm.masked.load.{_suffix(groups)}.p0", groups, *arguments)
+        loaded = call(b, f"llvm.masked.load.{suffix(groups)}.p0", groups, *arguments)
         return _shuffle(b, loaded, list(range(position, groups.count, spacing)))
 
     def emit(b: Any, *arguments: Any) -> Any:
@@ -227,8 +218,8 @@ def storer(width: int, stored: str, spacing: int | None) -> Any:
             lanes = b.fptosi(lanes, vector)
         if spacing == 1:
             pointer, mask = b.inttoptr(address, vector.as_pointer()), _first(b, live, width)
-            name = f"llvm.masked.store.{_suffix(vector)}.p0"
-            _call(b, name, ir.VoidType(), lanes, pointer, _INT32(1), mask)
+            name = f"llvm.masked.store.{suffix(vector)}.p0"
+            call(b, name, ir.VoidType(), lanes, pointer, _INT32(1), mask)
             return
         pointers = _lane_pointers(b, element, 1 if spacing == 0 else width, address, stride, live)
         # Backwards, so that the last live lane overwrites the dead ones that share its place.

@@ -15,7 +15,7 @@ MAX_OPERATIONS = 3000
 REDUCTIONS = {"sum": ("add", 0.0), "max": ("maximum", -math.inf), "min": ("minimum", math.inf)}
 
 
-class _TooLongError(Exception):
+class _RunEagerlyError(Exception):
     pass
 
 
@@ -82,7 +82,7 @@ class Recorder:
         if key not in self.nodes:
             # Many of these are products that a later addition absorbs.
             if len(self.nodes) > 2 * MAX_OPERATIONS:
-                raise _TooLongError
+                raise _RunEagerlyError
             self.nodes[key] = Node(self, operation, arguments, dtype, per_row)
         return self.nodes[key]
 
@@ -148,6 +148,18 @@ class Recorder:
     def sqrt(self, x: Node, /) -> Node:
         return self.apply("square_root", x.dtype, x)
 
+    def exp(self, x: Node, /) -> Node:
+        return self.approximate("exponential", x)
+
+    def log(self, x: Node, /) -> Node:
+        return self.approximate("logarithm", x)
+
+    def approximate(self, operation: str, x: Node) -> Node:
+        """No two libraries round these functions alike."""
+        if not self.contract:
+            raise _RunEagerlyError
+        return self.apply(operation, x.dtype, x)
+
     def isfinite(self, x: Node, /) -> Node:
         return self.abs(x) < math.inf
 
@@ -200,7 +212,7 @@ class Record:
 def record(
     kernel: Kernel, skeleton: Branch, inputs: tuple[Operand, ...], dtype: str
 ) -> Record | None:
-    """Run the kernel once on symbols. None if it is too long to be worth compiling."""
+    """Run the kernel once on symbols. None if it should run eagerly instead."""
     xp = Recorder(dtype, contract=not hasattr(kernel, "rounds_like_eager"))
 
     def symbols(number: int, operand: Operand) -> Any:
@@ -217,7 +229,7 @@ def record(
             positions = NUMPY.ndindex(*output.item)
             stores += [Store(len(operands), *each) for each in zip(positions, nodes, strict=True)]
             operands.append(output._replace(dtype=nodes[0].dtype if nodes else dtype))
-    except _TooLongError:
+    except _RunEagerlyError:
         return None
 
     needed = {store.node.id for store in stores}

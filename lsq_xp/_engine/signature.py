@@ -37,7 +37,10 @@ class Candidates:
 
 
 def rounds_like_eager(kernel: SomeKernel) -> SomeKernel:
-    """Forbid fused multiply-adds, so that elementwise results have the same bits on all routes."""
+    """Give elementwise results the same bits on all routes.
+
+    The kernel gets no fused multiply-adds, and runs eagerly if it calls exp or log.
+    """
     kernel.__dict__["rounds_like_eager"] = True
     return kernel
 

@@ -19,7 +19,14 @@ from .._arrays.shapes import (
 from .._engine import Engine
 from .._kernels.rows import Selection
 from .._linalg.frame import Data
-from .._models.data import find_anchor, flat_data, from_anchor, hidden_rows, rows_and_batch
+from .._models.data import (
+    find_anchor,
+    flat_data,
+    flat_losses,
+    from_anchor,
+    hidden_rows,
+    rows_and_batch,
+)
 from .._models.protocol import Model
 
 # Counts of rows are int32.
@@ -49,23 +56,23 @@ class FitCall:
     ) -> Self:
         """`passes` is about how many times over the call will read the data."""
         _check_model(model, len(data))
-        omit, axes = omits(nan_policy), model.data_axes
-        inputs = accept(dict(zip(axes, data, strict=True)), extras)
+        omit, wanted = omits(nan_policy), model.inputs
+        inputs = accept(dict(zip(wanted, data, strict=True)), extras)
         check_unmasked(inputs, "threshold")
         xp = inputs.xp
         threshold = inputs.arguments["threshold"].array if "threshold" in extras else None
         others = {} if threshold is None else {"threshold": threshold.shape}
-        rows, batch = rows_and_batch(inputs, axes, others)
+        rows, batch = rows_and_batch(inputs, wanted, others)
         if rows > MAX_ROWS:
             raise ValueError(f"The data has {rows:,} rows; pass at most {MAX_ROWS:,} a problem.")
-        weights, where = weights_and_where(inputs, rows, hidden_rows(inputs, axes))
+        weights, where = weights_and_where(inputs, rows, hidden_rows(inputs, wanted))
         selection = Selection(flatten(xp, weights, batch, 1), flatten(xp, where, batch, 1), omit)
-        flat, selection = with_a_row(xp, flat_data(inputs, axes, batch), selection)
+        flat, selection = with_a_row(xp, flat_data(inputs, wanted, batch), selection)
         model.sample_size(flat)
 
-        anchor, lost = None, flat_data(inputs, axes, batch, "lost")
-        if model.centred and rows and any(each is not None for each in lost):
-            anchor = find_anchor(xp, flat, selection)
+        anchor, lost = None, flat_losses(inputs, wanted, batch)
+        if rows and any(each is not None for each in lost):
+            anchor = find_anchor(xp, wanted, flat, selection)
             flat = from_anchor(flat, lost, anchor)
         elements = sum(math.prod(array.shape[1:]) for array in flat)
         engine = Engine.for_call(inputs, math.prod(batch), passes * elements)
@@ -84,13 +91,13 @@ class FitCall:
 def _check_model(model: Any, count: int) -> None:
     if isinstance(model, type):
         raise TypeError(f"model is the class {model.__name__}; pass an instance of it.")
-    if not hasattr(model, "data_axes"):
+    if not hasattr(model, "inputs"):
         raise TypeError(
             f"The first argument is of type {type(model).__name__}; pass a model, such as "
             "lsq_xp.Plane() or lsq_xp.Polynomial(1), and then its data."
         )
-    if count != len(model.data_axes):
+    if count != len(model.inputs):
         raise TypeError(
-            f"{model!r} got {count} data arguments; pass {' and '.join(model.data_axes)}, and "
+            f"{model!r} got {count} data arguments; pass ({', '.join(model.inputs)}), and "
             "any options by keyword."
         )

@@ -3,6 +3,7 @@
 from typing import Any, Literal, NamedTuple, Self
 
 from .._arrays.aliases import Array, ArrayLike
+from .._arrays.checks import check_flag
 from .._arrays.libraries import quietly
 from .._arrays.status import Status, check_status
 from .._models.protocol import Model
@@ -39,16 +40,21 @@ def fit(
     weights: ArrayLike | None = None,
     where: ArrayLike | None = None,
     nan_policy: Literal["propagate", "omit"] = "propagate",
+    absolute_weights: bool = False,
 ) -> FitResult:
     """Minimise the weighted sum of a model's squared residuals, for each problem of a batch.
 
     Parameters
     ----------
-    model : Linear, Polynomial, Line or Plane
+    model
+        Such as ``Polynomial(2)`` or ``Plane()``.
     *data : arrays
         As the model describes them. Leading axes are the batch, and broadcast.
     weights, where, nan_policy
         As for `lstsq`.
+    absolute_weights : bool
+        By default ``params.cov`` is scaled by the rss over the degrees of freedom. Pass True if the
+        weights are the true ``1 / sigma**2``, to leave it unscaled.
 
     Returns
     -------
@@ -63,8 +69,12 @@ def fit(
     array([[ 1.,  2.],
            [ 4., -1.]])
     """
+    absolute_weights = check_flag("absolute_weights", absolute_weights)
     with quietly():
         call = FitCall.open(model, data, {"weights": weights, "where": where}, nan_policy, passes=1)
         fitted = model.fit(call.engine, call.data, call.selection)
+        if absolute_weights and hasattr(fitted.params, "spread"):
+            spread = fitted.params.spread._replace(noise=call.engine.xp.ones_like(fitted.rss))
+            fitted = fitted._replace(params=fitted.params._replace(spread=spread))
         result: FitResult = call.close(FitResult(*fitted))
         return result

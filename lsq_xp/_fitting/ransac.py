@@ -120,7 +120,8 @@ def _find(
     data, selection = map_arrays(lambda x: contiguous(xp, x), (call.data, call.selection))
     size, threshold = model.sample_size(data), call.threshold
     assert threshold is not None
-    frame = measure(engine, data, selection, fewest_rows=size)
+    sigmas = sum(each.is_sigma for each in model.inputs.values())
+    frame = measure(engine, data, selection, fewest_rows=size, sigmas=sigmas)
     invalid = xp.broadcast_to(has_bad_weights(xp, threshold, threshold), (engine.problems,))
     sound = ~invalid & (frame.status == Status.OK)
     used = selection.where

@@ -5,7 +5,7 @@ from functools import reduce
 from typing import NamedTuple
 
 from . import Column, Namespace, Value
-from .gram_schmidt import Orthogonalised, modified
+from .gram_schmidt import Orthogonalised
 from .rows import all_of, dot, highest
 from .triangular import back_substitute
 
@@ -81,13 +81,13 @@ def has_full_rank(
 def solve(
     xp: Namespace,
     columns: Sequence[Column],
+    found: Orthogonalised,
     size: int,
     weighted: bool,
     rule: RankRule,
     offsets: Sequence[Value] | None = None,
 ) -> Solved:
-    """Least squares of the first `size` columns against each of the others."""
-    found = modified(xp, columns, size)
+    """Least squares of the first `size` columns against each of the others, given their MGS."""
     full_rank = has_full_rank(xp, found, size, weighted, rule, offsets)
     sides = [solve_side(xp, found, k, columns[k]) for k in range(size, len(columns))]
     return Solved([x for x, _ in sides], found.squares[size:], [full_rank & ok for _, ok in sides])

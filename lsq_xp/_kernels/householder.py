@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from . import Array, Namespace
 from .matrices import adjoint, or_one, peaks, positions, squares
-from .triangular import solve_upper
+from .triangular import invert_upper, solve_upper
 
 # What is left of a row after elimination is noise below this many roundings of its first size.
 _NOISE = 32
@@ -88,8 +88,11 @@ def made_regular(xp: Namespace, r: Array) -> tuple[Array, Array]:
     return xp.where(gaps, 1.0, r), kept
 
 
-def solve_stiff(xp: Namespace, a: Array, b: Array) -> tuple[Array, Array]:
-    """Least squares for a tall `a` whose columns are independent or zero: x, and the rss."""
+def solve_stiff(xp: Namespace, a: Array, b: Array) -> tuple[Array, Array, Array]:
+    """Least squares for a tall `a` whose columns are independent or zero.
+
+    Returns x, the rss, and a root of the inverse of the normal matrix.
+    """
     size = a.shape[2]
     eliminated = eliminate(xp, xp.concat([a, b], axis=2), size, drop_noise=True)
     r, kept = made_regular(xp, r_factor(xp, eliminated))
@@ -97,4 +100,5 @@ def solve_stiff(xp: Namespace, a: Array, b: Array) -> tuple[Array, Array]:
     reached = xp.where(kept[:, :, None], right, 0.0)
     back = xp.argsort(eliminated.order, axis=1)[:, :, None]
     x = xp.take_along_axis(solve_upper(xp, r, reached), back, axis=1)
-    return x, squares(xp, eliminated.rest, 1) + squares(xp, right - reached, 1)
+    root = xp.take_along_axis(invert_upper(xp, r), back, axis=1)
+    return x, squares(xp, eliminated.rest, 1) + squares(xp, right - reached, 1), root

@@ -47,6 +47,21 @@ def at_least(xp: Namespace, value: Value, floor: float) -> Value:
     return xp.where(value < floor, floor, value)
 
 
+def largest(xp: Namespace, values: Iterable[Value]) -> Value:
+    """The largest magnitude, but never zero."""
+    size = reduce(xp.maximum, map(xp.abs, values))
+    return at_least(xp, size, float(xp.finfo(size.dtype).smallest_normal))
+
+
+def best_of(xp: Namespace, scores: Sequence[Value], choices: Sequence[list[Value]]) -> list[Value]:
+    """The first choice with the highest score. A later score of NaN never wins."""
+    best = [scores[0], *choices[0]]
+    for score, choice in zip(scores[1:], choices[1:], strict=True):
+        better = score > best[0]
+        best = [xp.where(better, new, old) for new, old in zip([score, *choice], best, strict=True)]
+    return best[1:]
+
+
 def flat_columns(data: Iterable[Column | list[Column]]) -> list[Column]:
     return [c for each in data for c in (each if isinstance(each, list) else [each])]
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from . import Array, Namespace, Value
 from .matrices import identity_like
+from .rows import dot
 
 _LARGEST_DIRECT = 64
 
@@ -19,6 +20,30 @@ def back_substitute(
         for j in range(k):
             x[j] = x[j] - above[k][j] * x[k]
     return x
+
+
+def solve_rows(
+    rows: Sequence[Sequence[Value]], right: Sequence[Value] | None = None
+) -> list[Value]:
+    """Solve with an upper triangle given by rows, by default for their last column."""
+    right = [row[-1] for row in rows] if right is None else right
+    above = [[row[k] for row in rows] for k in range(len(right))]
+    return back_substitute(above, right, [rows[k][k] for k in range(len(right))])
+
+
+def invert_rows(rows: Sequence[Sequence[Value]]) -> list[list[Value]]:
+    """The inverse of the upper triangle in the first columns."""
+    size = len(rows)
+    reciprocals = [1.0 / rows[j][j] for j in range(size)]
+    inverse: list[list[Value]] = [[0.0] * size for _ in range(size)]
+    for k in range(size):
+        inverse[k][k] = reciprocals[k]
+        for j in reversed(range(k)):
+            later = range(j + 1, k + 1)
+            inverse[j][k] = -reciprocals[j] * dot(
+                rows[j][j + 1 : k + 1], (inverse[i][k] for i in later)
+            )
+    return inverse
 
 
 def solve_upper(xp: Namespace, r: Array, b: Array) -> Array:

@@ -6,6 +6,7 @@ It works on exactly rescaled data in the widest dtype, and shrinks the rows to a
 from typing import Any, NamedTuple
 
 from .._arrays.aliases import Array, Namespace
+from .._arrays.libraries import r_factor
 from .._arrays.status import Status, first_status
 from .._arrays.trees import where_problems
 from .._engine import Engine
@@ -33,9 +34,10 @@ class _Answer(NamedTuple):
     rank: Array
     condition: Array
     root: Array
-    """``root @ root^H`` inverts the normal equations, for refinement. Zero forbids that."""
+    """``root @ root^H`` inverts the normal equations."""
     basis: Array
     """Spans the possible x, and is orthogonal in the caller's units."""
+    stiff: Array
 
 
 def solve_carefully(engine: Engine, system: System) -> Solution:
@@ -46,13 +48,15 @@ def _solve_batch(engine: Engine, system: System) -> Solution:
     xp, size = engine.xp, system.a.shape[2]
     units = survey(engine, system)
     shape, real = units.finite_sides.shape, engine.real_dtype
-    found = (
+    found: tuple[Array, ...] = (
         xp.full((*shape, size), xp.nan, dtype=engine.dtype, device=engine.device),
         xp.full(shape, xp.nan, dtype=real, device=engine.device),
         xp.zeros(shape[:1], dtype=xp.int32, device=engine.device),
     )
+    if system.wants_root:
+        found += (xp.zeros((shape[0], size, size), dtype=engine.dtype, device=engine.device),)
     sound = (units.status == Status.OK) & xp.any(units.finite_sides, axis=1)
-    x, rss, rank = engine.redo(sound, found, _solve_sound, system, units)
+    x, rss, rank, *root = engine.redo(sound, found, _solve_sound, system, units)
 
     deficient = rank < size if system.ridge is None else (rank < size) & (system.ridge == 0)
     answered = sound[:, None] & units.finite_sides & xp.all(xp.isfinite(x), axis=2)
@@ -65,12 +69,11 @@ def _solve_batch(engine: Engine, system: System) -> Solution:
         (deficient[:, None], Status.RANK_DEFICIENT),
     )
     x = xp.where(answered[:, :, None], x, xp.nan)
-    return Solution(
-        x, xp.where(answered, rss, xp.nan), xp.where(answered, rank[:, None], 0), status
-    )
+    rss, rank = xp.where(answered, rss, xp.nan), xp.where(answered, rank[:, None], 0)
+    return Solution(x, rss, rank, status, *root)
 
 
-def _solve_sound(engine: Engine, system: System, units: Survey) -> tuple[Array, Array, Array]:
+def _solve_sound(engine: Engine, system: System, units: Survey) -> tuple[Array, ...]:
     xp, size = engine.xp, system.a.shape[2]
     reduced = reduce_slabs(xp, weighted_slabs(engine, system, units))
     if size == 0:
@@ -85,12 +88,23 @@ def _solve_sound(engine: Engine, system: System, units: Survey) -> tuple[Array, 
         x, rss, rank = answer.x, answer.rss, answer.rank
         # Data that is narrower than the arithmetic has had twice its precision already.
         if system.refine and engine.widest_dtype == engine.dtype:
-            x, rss = refine(engine, system, units, x, rss, answer.root)
+            # The normal equations of a stiff problem lose its light rows even in that.
+            x, rss = refine(engine, system, units, x, rss, answer.root, ~answer.stiff)
 
     x = xp.matrix_transpose(x)
     x = xp.where(x == 0, x, x * (units.b_units[:, :, None] / units.a_units[:, None, :]))
     rss = (xp.sqrt(rss) * xp.sqrt(units.weight_unit)[:, None] * units.b_units) ** 2
-    return xp.astype(x, engine.dtype), xp.astype(rss, engine.real_dtype), rank
+    found = xp.astype(x, engine.dtype), xp.astype(rss, engine.real_dtype), rank
+    return (*found, _triangular_root(engine, answer.root, units)) if system.wants_root else found
+
+
+def _triangular_root(engine: Engine, root: Array, units: Survey) -> Array:
+    """With the same product, in the caller's units. It means nothing unless the rank is full."""
+    xp = engine.xp
+    flipped = xp.matrix_transpose(xp.flip(xp.where(xp.isfinite(root), root, 0.0), axis=1))
+    root = xp.flip(xp.matrix_transpose(r_factor(xp, flipped)), axis=(1, 2))
+    unit = units.a_units * xp.sqrt(units.weight_unit)[:, None]
+    return xp.astype(root / unit[:, :, None], engine.dtype)
 
 
 def _solve_reduced(engine: Engine, system: System, units: Survey, reduced: Reduced) -> _Answer:
@@ -121,6 +135,7 @@ def _solve_by_substitution(
         bound,
         inverse / divisors,
         xp.zeros_like(scaled) + identity_like(xp, scaled),
+        xp.zeros_like(bound, dtype=xp.bool),
     )
 
 
@@ -131,7 +146,8 @@ def _solve_by_svd(engine: Engine, reduced: Reduced, stick: Yardstick) -> _Answer
     x, lift, basis = shortest(engine, space, stick, along / space.sizes[:, :, None])
     missed = xp.where(xp.isfinite(space.sizes)[:, :, None], 0.0, along)
     rss = reduced.rest + squares(xp, missed, 1)
-    return _Answer(x, rss, space.rank, space.condition, lift / space.sizes[:, None, :], basis)
+    root, stiff = lift / space.sizes[:, None, :], xp.zeros_like(space.rank, dtype=xp.bool)
+    return _Answer(x, rss, space.rank, space.condition, root, basis, stiff)
 
 
 def _try_stiff(engine: Engine, system: System, units: Survey, answer: _Answer) -> _Answer:
@@ -152,12 +168,11 @@ def _solve_stiff(
     xp = engine.xp
     reduced = reduce_slabs(xp, weighted_slabs(engine, system, units), by_pivoting)
     within_rank = (reduced.r / stick.divisors[:, None, :]) @ adjoint(xp, space.vh)
-    z, rss = solve_stiff(xp, within_rank, reduced.c)
+    z, rss, root = solve_stiff(xp, within_rank, reduced.c)
     x, lift, basis = shortest(engine, space, stick, z)
-    answer = _Answer(x, rss + reduced.rest, space.rank, space.condition, lift, basis)
-    answer = _with_ridge(engine, system, units, reduced, answer, stiff=True)
-    # The normal equations of such a problem lose its light rows even in twice the precision.
-    return answer._replace(root=xp.zeros_like(lift))
+    stiff = xp.ones_like(space.rank, dtype=xp.bool)
+    answer = _Answer(x, rss + reduced.rest, space.rank, space.condition, lift @ root, basis, stiff)
+    return _with_ridge(engine, system, units, reduced, answer, stiff=True)
 
 
 def _with_ridge(
@@ -172,13 +187,12 @@ def _with_ridge(
     # With the ridge's rows first, Householder's method is accurate however large they are.
     a = xp.concat([penalty[:, None, :] * identity_like(xp, basis), reduced.r @ basis], axis=1)
     b = xp.concat([xp.zeros_like(reduced.c), reduced.c], axis=1)
-    root = answer.root
     if stiff:
-        z, _ = solve_stiff(xp, a, b)
+        z, _, root = solve_stiff(xp, a, b)
     else:
         r, c, _ = by_householder(xp, a, b)
         r, _ = made_regular(xp, r)
-        z, root = solve_upper(xp, r, c), basis @ invert_upper(xp, r)
-    x = basis @ z
+        z, root = solve_upper(xp, r, c), invert_upper(xp, r)
+    x, root = basis @ z, basis @ root
     rss = reduced.rest + squares(xp, reduced.c - reduced.r @ x, 1)
     return where_problems(xp, system.ridge > 0, answer._replace(x=x, rss=rss, root=root), answer)

@@ -9,7 +9,7 @@ from .._kernels.certificate import RankRule, Solved
 from .._kernels.gram_schmidt import Orthogonalised, continued, modified
 from .._kernels.matrices import identity_like
 from .._kernels.rows import Selection, dot, rows_in_use, total, weigh
-from .reduction import MakeColumns, as_they_are, condense_columns
+from .reduction import condense_columns, then_finish
 from .system import System
 
 
@@ -25,8 +25,10 @@ def _weighted_columns(
     return weigh(xp, a + b, *_weighting(xp, selection, a + b if len(b) == 1 else a))
 
 
-def _solve(xp: Namespace, make: MakeColumns, arguments: Any, *rest: Any) -> Solved:
-    return certificate.solve(xp, make(xp, *arguments), *rest)
+def _solve(
+    xp: Namespace, size: int, weighted: bool, rule: RankRule, columns: list[Column]
+) -> Solved:
+    return certificate.solve(xp, columns, modified(xp, columns, size), size, weighted, rule)
 
 
 def _misfits(xp: Namespace, columns: list[Column], x: list[list[Value]]) -> list[Value]:
@@ -38,23 +40,19 @@ def _misfits(xp: Namespace, columns: list[Column], x: list[list[Value]]) -> list
 def solve_columns(engine: Engine, system: System) -> tuple[Array, Array, Array]:
     """x, the rss, and whether they are certified."""
     xp, (_, rows, size) = engine.xp, system.a.shape
-    make: MakeColumns = _weighted_columns
-    arguments: Any = Rows((system.a, system.b, system.selection))
-    if engine.is_tall(rows) or system.ridge is not None:
-        condensed = condense_columns(engine, make, arguments, size)
-        make, arguments = as_they_are, (Rows(condensed),)
+    arguments = Rows((system.a, system.b, system.selection))
     weighted = system.selection.weights is not None
-    x, rss, certified = engine.run(
-        _solve, make, arguments, size, weighted, system.rule, system.offsets
-    )
     if system.ridge is None:
+        rest, pivots = (size, weighted, system.rule), size * engine.is_tall(rows)
+        x, rss, certified = then_finish(engine, _weighted_columns, arguments, _solve, rest, pivots)
         return x, rss, certified
 
+    condensed = condense_columns(engine, _weighted_columns, arguments, size)
+    certified = engine.run(_solve, size, weighted, system.rule, Rows(condensed)).certified
     penalty = xp.sqrt(system.ridge)[:, None, None] * identity_like(xp, condensed)[:size, :]
     count = max(penalty.shape[0], condensed.shape[0])
     parts = [xp.broadcast_to(part, (count, *part.shape[1:])) for part in (penalty, condensed)]
-    augmented = (Rows(xp.concat(parts, axis=1)),)
-    x, _, sound = engine.run(_solve, make, augmented, size, weighted, RankRule(), None)
+    x, _, sound = engine.run(_solve, size, weighted, RankRule(), Rows(xp.concat(parts, axis=1)))
     return x, engine.run(_misfits, Rows(condensed), x), certified & sound
 
 

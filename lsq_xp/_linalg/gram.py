@@ -55,8 +55,8 @@ def _inverse_root(engine: Engine, system: System, gram: Array) -> tuple[Array, A
     return inverse / lengths[:, :, None], sound & (bound < 1)
 
 
-def solve_gram(engine: Engine, system: System) -> tuple[Array, Array, Array]:
-    """x, the rss, and whether they are certified."""
+def solve_gram(engine: Engine, system: System) -> tuple[Array, ...]:
+    """x, the rss, whether they are certified, and the root if that is wanted."""
     _, rows, size = system.a.shape
     sides = system.b.shape[2]
     # Groups of sides stay in the cache, and are large enough that the Gram matrix costs nothing.
@@ -67,7 +67,7 @@ def solve_gram(engine: Engine, system: System) -> tuple[Array, Array, Array]:
     return concatenate(engine.xp, solved, axis=1)
 
 
-def _solve_batch(engine: Engine, system: System) -> tuple[Array, Array, Array]:
+def _solve_batch(engine: Engine, system: System) -> tuple[Array, ...]:
     xp = engine.xp
 
     def weighted() -> Iterator[tuple[Array, Array]]:
@@ -103,4 +103,5 @@ def _solve_batch(engine: Engine, system: System) -> tuple[Array, Array, Array]:
 
     x = xp.astype(xp.matrix_transpose(x + step), engine.dtype)
     usable = (in_range(xp, peak * peak) | (peak == 0)) & xp.all(xp.isfinite(x), axis=2)
-    return x, xp.astype(rss, engine.real_dtype), certified[:, None] & usable
+    found = x, xp.astype(rss, engine.real_dtype), certified[:, None] & usable
+    return (*found, xp.astype(root, engine.dtype)) if system.wants_root else found

@@ -110,4 +110,4 @@ def lstsq(
         cutoff = None if rtol is None else xp.full((1,), rtol, dtype=real, device=engine.device)
         (a, b), selection = with_a_row(xp, (sides.a, sides.b), sides.selection)
         system = System(a, b, selection, RankRule(cutoff, scale_columns), sides.ridge, None, refine)
-        return inputs.give_back(sides.restore(LstsqResult(*solve(engine, system))))
+        return inputs.give_back(sides.restore(LstsqResult(*solve(engine, system)[:4])))

@@ -15,7 +15,8 @@ from .._kernels.householder import eliminate
 from .._kernels.matrices import adjoint, squares
 from .system import block_rows
 
-MakeColumns = Callable[..., list[Column]]
+# It gives a list of columns, or a tuple of such lists whose rows are to be stacked.
+MakeColumns = Callable[..., Any]
 
 
 def as_they_are(xp: Namespace, columns: list[Column]) -> list[Column]:
@@ -23,7 +24,11 @@ def as_they_are(xp: Namespace, columns: list[Column]) -> list[Column]:
 
 
 def _condense(xp: Namespace, make: MakeColumns, pivots: int, passes: int, arguments: Any) -> Any:
-    return condensed_rows(xp, modified(xp, make(xp, *arguments), pivots, passes), pivots)
+    made = make(xp, *arguments)
+    found = [
+        modified(xp, each, pivots, passes) for each in (made if isinstance(made, tuple) else [made])
+    ]
+    return [row for each in found for row in condensed_rows(xp, each, pivots)]
 
 
 def condense_columns(
@@ -37,6 +42,19 @@ def condense_columns(
         if not engine.is_tall(blocks * rows):
             return stacked
         make, arguments = as_they_are, (Rows(stacked),)
+
+
+def _at_once(xp: Namespace, make: MakeColumns, arguments: Any, finish: Any, rest: Any) -> Any:
+    return finish(xp, *rest, make(xp, *arguments))
+
+
+def then_finish(
+    engine: Engine, make: MakeColumns, arguments: Any, finish: Any, rest: Any, pivots: int
+) -> Any:
+    """``finish(xp, *rest, make(xp, *arguments))``, on condensed columns unless `pivots` is 0."""
+    if not pivots:
+        return engine.run(_at_once, make, arguments, finish, rest)
+    return engine.run(finish, *rest, Rows(condense_columns(engine, make, arguments, pivots)))
 
 
 class Reduced(NamedTuple):

@@ -43,13 +43,13 @@ def _slope(engine: Engine, system: System, units: Survey, x: Doubled) -> tuple[A
 
 
 def refine(
-    engine: Engine, system: System, units: Survey, x: Array, rss: Array, root: Array
+    engine: Engine, system: System, units: Survey, x: Array, rss: Array, root: Array, wanted: Array
 ) -> tuple[Array, Array]:
     """Improve each x for as long as that brings it closer to solving the normal equations."""
     xp = engine.xp
     trial = x, xp.zeros_like(x)
     distance = xp.full_like(rss, xp.inf)
-    active = xp.broadcast_to(xp.any(peaks(xp, root, 1) > 0, axis=1)[:, None], rss.shape)
+    active = xp.broadcast_to(wanted[:, None], rss.shape)
     for _ in range(_MAX_STEPS):
         slope, its_rss = _slope(engine, system, units, trial)
         error = adjoint(xp, root) @ slope

@@ -23,24 +23,26 @@ _MOST_SIDES_AS_COLUMNS = 4
 
 def solve(engine: Engine, system: System) -> Solution:
     xp, size = engine.xp, system.a.shape[2]
-    x, rss, certified = _solve_fast(engine, system)
+    x, rss, certified, *root = _solve_fast(engine, system)
     rank = xp.full(rss.shape, size, dtype=xp.int32, device=engine.device)
-    solution = Solution(x, rss, rank, xp.zeros(rss.shape, dtype=xp.int32, device=engine.device))
+    status = xp.zeros(rss.shape, dtype=xp.int32, device=engine.device)
+    solution = Solution(x, rss, rank, status, *root)
     if system.b.shape[2] == 1:
         return engine.redo(~certified[:, 0], solution, solve_carefully, system)
     failed = ~xp.all(certified, axis=1)
     return engine.redo(failed, solution, _redo_sides, system, solution, certified)
 
 
-def _solve_fast(engine: Engine, system: System) -> tuple[Array, Array, Array]:
+def _solve_fast(engine: Engine, system: System) -> tuple[Array, ...]:
+    """x, the rss, whether they are certified, and the root if that is wanted."""
     xp, (_, rows, size), sides = engine.xp, system.a.shape, system.b.shape[2]
     shape = count_problems(system), sides
     if not 0 < size <= rows or 0 in shape or system.refine:
-        return (
-            xp.empty((*shape, size), dtype=engine.dtype, device=engine.device),
-            xp.empty(shape, dtype=engine.real_dtype, device=engine.device),
-            xp.zeros(shape, dtype=xp.bool, device=engine.device),
-        )
+        x = xp.empty((*shape, size), dtype=engine.dtype, device=engine.device)
+        rss = xp.empty(shape, dtype=engine.real_dtype, device=engine.device)
+        return x, rss, xp.zeros_like(rss, dtype=xp.bool)
+    if system.wants_root:
+        return solve_gram(engine, system)
     if sides <= _MOST_SIDES_AS_COLUMNS and engine.suits_columns(size + sides):
         return solve_columns(engine, system)
     plain = system.ridge is None and not engine.is_tall(rows)

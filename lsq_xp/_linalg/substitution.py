@@ -12,7 +12,7 @@ from .._engine import Candidates, Engine
 from .._kernels import Value
 from .._kernels.matrices import identity_like
 from .._kernels.rows import all_of
-from .._kernels.triangular import back_substitute, solve_lower, solve_upper
+from .._kernels.triangular import solve_lower, solve_rows, solve_upper
 from .sides import Sides
 
 
@@ -60,10 +60,8 @@ def solve_triangular(r: ArrayLike, b: ArrayLike, /, *, lower: bool = False) -> A
 
 def _substitute(xp: Namespace, r: list[list[Value]], b: list[Value], lower: bool) -> list[Value]:
     step = -1 if lower else 1
-    columns = list(zip(*r[::step], strict=True))[::step]
-    diagonal = [column[k] for k, column in enumerate(columns)]
-    x = back_substitute(columns, b[::step], diagonal)[::step]
-    sound = all_of(xp.isfinite(value) for value in x + diagonal)
+    x = solve_rows([row[::step] for row in r[::step]], b[::step])[::step]
+    sound = all_of(xp.isfinite(value) for value in x + [row[k] for k, row in enumerate(r)])
     return [xp.where(sound, value, xp.nan) for value in x]
 
 

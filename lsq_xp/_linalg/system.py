@@ -25,6 +25,8 @@ class System(NamedTuple):
     offsets: Array | None = None
     """What was subtracted from each column to centre it, if the first column is constant."""
     refine: bool = False
+    wants_root: bool = False
+    """Only for one side, and at least one problem of no fewer rows than columns."""
 
 
 class Solution(NamedTuple):
@@ -34,6 +36,9 @@ class Solution(NamedTuple):
     rss: Array
     rank: Array
     status: Array
+    root: Array | None = None
+    """If wanted: (problems, columns, columns), upper triangular, with ``root @ root^T`` the
+    inverse of the weighted normal matrix."""
 
 
 class Slab(NamedTuple):

@@ -9,41 +9,56 @@ from .._arrays.trees import count_problems
 from .._kernels.rows import Selection
 from .._linalg.frame import Data
 from .._linalg.system import rows_used
+from .protocol import Input
 
 
 def rows_and_batch(
-    inputs: Inputs, data_axes: Mapping[str, int], others: Mapping[str, Shape]
+    inputs: Inputs, wanted: Mapping[str, Input], others: Mapping[str, Shape]
 ) -> tuple[int, Shape]:
     """`others` are further batch shapes that the data's must broadcast with."""
     arguments = inputs.arguments
-    for name, axes in data_axes.items():
-        if axes:
+    scalars = [
+        name for name, it in wanted.items() if it.is_sigma and arguments[name].array.ndim == 0
+    ]
+    row_axes = {name: -1 - it.axes for name, it in wanted.items() if name not in scalars}
+    for name in row_axes:
+        if wanted[name].axes:
             check_matrix(arguments[name])
-    rows = common_rows(inputs, {name: -1 - axes for name, axes in data_axes.items()})
-    batches = {name: arguments[name].array.shape[: -1 - axes] for name, axes in data_axes.items()}
+    rows = common_rows(inputs, row_axes)
+    for name in scalars:
+        arguments[name].array = inputs.xp.broadcast_to(arguments[name].array, (rows,))
+    batches = {name: arguments[name].array.shape[:axis] for name, axis in row_axes.items()}
     return rows, common_batch(inputs, {**batches, **others})
 
 
-def hidden_rows(inputs: Inputs, data_axes: Mapping[str, int]) -> list[Array]:
-    masks = [(inputs.arguments[name].hidden, axes) for name, axes in data_axes.items()]
+def hidden_rows(inputs: Inputs, wanted: Mapping[str, Input]) -> list[Array]:
+    masks = [(inputs.arguments[name].hidden, it.axes) for name, it in wanted.items()]
     return [mask.any(axis=-1) if axes else mask for mask, axes in masks if mask is not None]
 
 
-def flat_data(
-    inputs: Inputs, data_axes: Mapping[str, int], batch: Shape, part: str = "array"
-) -> Data:
+def flat_data(inputs: Inputs, wanted: Mapping[str, Input], batch: Shape) -> Data:
     return tuple(
-        flatten(inputs.xp, getattr(inputs.arguments[name], part), batch, 1 + axes)
-        for name, axes in data_axes.items()
+        flatten(inputs.xp, inputs.arguments[name].array, batch, 1 + it.axes)
+        for name, it in wanted.items()
     )
+
+
+def flat_losses(inputs: Inputs, wanted: Mapping[str, Input], batch: Shape) -> Data:
+    """What rounding took from each argument that an anchor can save, or None."""
+    losses = [
+        (inputs.arguments[name].lost if it.movable else None, it) for name, it in wanted.items()
+    ]
+    return tuple(flatten(inputs.xp, lost, batch, 1 + it.axes) for lost, it in losses)
 
 
 def _as_matrices(data: Data) -> list[Array]:
     return [array if array.ndim == 3 else array[:, :, None] for array in data]
 
 
-def find_anchor(xp: Namespace, data: Data, selection: Selection) -> Array:
-    """The median of each column's rows in use.
+def find_anchor(
+    xp: Namespace, wanted: Mapping[str, Input], data: Data, selection: Selection
+) -> Array:
+    """The median of each movable column's rows in use, and zero for the others.
 
     On a device without float64, wide data is taken relative to this before it is rounded.
     """
@@ -51,6 +66,8 @@ def find_anchor(xp: Namespace, data: Data, selection: Selection) -> Array:
     used = rows_used(xp, selection._replace(omit=True), *matrices)
     assert used is not None
     used = xp.broadcast_to(used, (count, used.shape[1]))[:, :, None]
+    pairs = zip(matrices, wanted.values(), strict=True)
+    matrices = [matrix if it.movable else xp.zeros_like(matrix) for matrix, it in pairs]
     ordered = xp.sort(xp.concat([xp.where(used, m, xp.inf) for m in matrices], axis=2), axis=1)
     median = xp.take_along_axis(ordered, xp.count_nonzero(used, axis=1, keepdims=True) // 2, axis=1)
     return xp.where(xp.isfinite(median), median, 0.0)[:, 0, :]

@@ -1,18 +1,16 @@
 """The orthogonal fit that lines and planes share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from functools import reduce
 from typing import Any
 
 from .._arrays.aliases import Namespace
-from .._arrays.status import Status, first_status, has_no_answer
+from .._arrays.status import Status, first_status
 from .._engine import Engine
 from .._kernels import Column, Value
-from .._kernels.rows import Selection, at_least, dot
+from .._kernels.rows import Selection, dot, largest
 from .._linalg.frame import Data, Frame, measure, rss_from, run_stages
 from .._linalg.principal import TIE, Principal, common_scale, r_of_stages, singular
-from .protocol import Fitted
+from .protocol import Fitted, unless_failed
 
 # Well below 1, so that rounding cannot flip a diagonal direction.
 _NEARLY_LARGEST = 0.9
@@ -25,12 +23,6 @@ def dimensions_of(data: Data) -> int:
             f"points has {dimensions} coordinates in each row; pass shape (..., N, d) with d >= 2."
         )
     return dimensions
-
-
-def largest(xp: Namespace, values: Sequence[Value]) -> Value:
-    """The largest magnitude, but never zero."""
-    size = reduce(xp.maximum, map(xp.abs, values))
-    return at_least(xp, size, float(xp.finfo(size.dtype).smallest_normal))
 
 
 def _with_usual_sign(xp: Namespace, vector: list[Value]) -> list[Value]:
@@ -94,17 +86,15 @@ def _pack(
         (~(inside > noise), Status.DEGENERATE),
         (inside - outside[0] <= noise, Status.NOT_UNIQUE),
     )
-    failed = has_no_answer(status)
 
     shifts = [entry / first_row[0] * scale for entry in first_row[1:]]
     centroid = [old + shift for old, shift in zip(frame.origins, shifts, strict=True)]
     rest = [(old - new) + s for old, new, s in zip(frame.origins, centroid, shifts, strict=True)]
-    vector, centroid = (
-        [xp.where(failed, xp.nan, entry) for entry in each]
-        for each in (_with_usual_sign(xp, vector), centroid)
+    vector = unless_failed(xp, status, _with_usual_sign(xp, vector))
+    rss, *centroid = unless_failed(
+        xp, status, [rss_from(xp, frame, xp.sqrt(dot(outside, outside)) * scale), *centroid]
     )
-    rss = rss_from(xp, frame, xp.sqrt(dot(outside, outside)) * scale)
-    return stages.params(xp, vector, centroid, rest, scale), xp.where(failed, xp.nan, rss), status
+    return stages.params(xp, vector, centroid, rest, scale), rss, status
 
 
 def _fit_by_svd(engine: Engine, stages: Flat, data: Data, selection: Selection) -> Fitted:

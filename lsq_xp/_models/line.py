@@ -6,11 +6,11 @@ from typing import Any, ClassVar, NamedTuple
 from .._arrays.aliases import Array, ArrayLike, Namespace
 from .._engine import Engine
 from .._kernels import Column, Value
-from .._kernels.rows import Selection, dot
+from .._kernels.rows import Selection, dot, largest
 from .._linalg.frame import Data
-from .flat import Flat, dimensions_of, largest
+from .flat import Flat, dimensions_of
 from .params import anchored, describe, evaluate
-from .protocol import Fitted
+from .protocol import Fitted, Input
 
 
 class LineParams(NamedTuple):
@@ -34,7 +34,7 @@ class LineParams(NamedTuple):
 
     def residuals(self, points: ArrayLike, /) -> Array:
         """The distance of each point from the line."""
-        return evaluate(_residual, self, Line.data_axes, [points], width=self.axis.shape[-1])
+        return evaluate(_residual, self, Line.inputs, [points], width=self.axis.shape[-1])
 
     def __repr__(self) -> str:
         return describe(self, "origin", "direction")
@@ -89,8 +89,7 @@ class Line:
     array([0.6, 0.8])
     """
 
-    data_axes: ClassVar[dict[str, int]] = {"points": 1}
-    centred: ClassVar[bool] = True
+    inputs: ClassVar[dict[str, Input]] = {"points": Input(axes=1)}
 
     def sample_size(self, data: Data) -> int:
         dimensions_of(data)

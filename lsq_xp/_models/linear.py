@@ -1,7 +1,7 @@
 """Linear regression."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 from .._arrays.aliases import Array, ArrayLike, Namespace
 from .._arrays.checks import check_flag
@@ -11,8 +11,9 @@ from .._kernels import Column, Value
 from .._kernels.rows import Selection
 from .._linalg.frame import Data, Frame
 from .params import anchored, describe, evaluate
-from .protocol import Fitted, propose_by_fitting
+from .protocol import Fitted, Input, propose_by_fitting
 from .regression import Regression
+from .uncertainty import Spread, covariance, root_rows, standard_errors
 
 
 class LinearParams(NamedTuple):
@@ -21,6 +22,7 @@ class LinearParams(NamedTuple):
     slopes: Any
     origin: Any
     level: Any
+    spread: Spread
     anchor: Any
 
     @property
@@ -34,13 +36,36 @@ class LinearParams(NamedTuple):
         xp, origin = namespace_of(self.slopes), anchored(self, self.origin, slice(-1))
         return anchored(self, self.level, -1) - xp.sum(self.slopes * origin, axis=-1)
 
+    @property
+    def cov(self) -> Array:
+        """The covariance of the intercept, if there is one, and then of `coef`."""
+        return covariance(self._root_rows())
+
+    @property
+    def stderr(self) -> Array:
+        """The roots of the diagonal of `cov`."""
+        return standard_errors(self._root_rows())
+
+    def _root_rows(self) -> list[Array]:
+        rows, origin = root_rows(self.spread), anchored(self, self.origin, slice(-1))
+        for j in range(origin.shape[-1] if len(rows) > origin.shape[-1] else 0):
+            rows[0] = rows[0] - origin[..., j, None] * rows[j + 1]
+        return rows
+
     def predict(self, X: ArrayLike, /) -> Array:
         """``(..., N)``, for X of shape ``(..., N, p)``."""
-        return evaluate(_predict, self, {"X": 1}, [X], width=self.slopes.shape[-1], predicts=True)
+        return evaluate(
+            _predict,
+            self,
+            {"X": Input(axes=1)},
+            [X],
+            width=self.slopes.shape[-1],
+            predicts=slice(-1, None),
+        )
 
     def residuals(self, X: ArrayLike, y: ArrayLike, /) -> Array:
         """y minus the prediction."""
-        return evaluate(_residual, self, Linear.data_axes, [X, y], width=self.slopes.shape[-1])
+        return evaluate(_residual, self, Linear().inputs, [X, y], width=self.slopes.shape[-1])
 
     def __repr__(self) -> str:
         return describe(self, "coef", "intercept")
@@ -67,11 +92,13 @@ class _Stages(Regression):
         *origins, last = frame.origins
         return [0.0 * last, *origins] if self.centred else None
 
-    def params(self, xp: Namespace, frame: Frame, coefficients: list[Value]) -> LinearParams:
+    def params(
+        self, xp: Namespace, frame: Frame, coefficients: list[Value], spread: Spread
+    ) -> LinearParams:
         *origin, level = frame.origins
         # Without an intercept the level is zero, or NaN along with the coefficients.
         level = level + (coefficients[0] if self.centred else 0.0 * coefficients[0])
-        return LinearParams(coefficients[self.centred :], origin, level, [])
+        return LinearParams(coefficients[self.centred :], origin, level, spread, [])
 
 
 @dataclass(frozen=True)
@@ -93,14 +120,13 @@ class Linear:
     """
 
     intercept: bool = True
-    data_axes: ClassVar[dict[str, int]] = {"X": 1, "y": 0}
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "intercept", check_flag("intercept", self.intercept))
 
     @property
-    def centred(self) -> bool:
-        return self.intercept
+    def inputs(self) -> dict[str, Input]:
+        return {"X": Input(1, movable=self.intercept), "y": Input(movable=self.intercept)}
 
     def sample_size(self, data: Data) -> int:
         size = int(data[0].shape[2] + self.intercept)

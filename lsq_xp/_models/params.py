@@ -12,11 +12,13 @@ from .._arrays.aliases import Array, ArrayLike, Namespace
 from .._arrays.inputs import accept
 from .._arrays.libraries import quietly
 from .._arrays.shapes import flatten, unflatten, with_a_row
+from .._arrays.trees import map_arrays
 from .._engine import Engine, Rows, rounds_like_eager
 from .._kernels import Column
 from .._kernels.rows import Selection
 from .._linalg.frame import Data
-from .data import flat_data, from_anchor, hidden_rows, rows_and_batch
+from .data import flat_data, flat_losses, from_anchor, hidden_rows, rows_and_batch
+from .protocol import Input
 
 Formula = Callable[[Namespace, Any, Data], Column]
 
@@ -39,41 +41,48 @@ def _for_each_row(xp: Namespace, formula: Formula, params: Any, data: Data) -> R
 def evaluate(
     formula: Formula,
     params: Any,
-    data_axes: Mapping[str, int],
+    wanted: Mapping[str, Input],
     data: Sequence[ArrayLike],
     *,
     width: int | None = None,
-    predicts: bool = False,
+    predicts: slice | None = None,
 ) -> Array:
-    """Run a column-form formula on the caller's data, whose matrix must have `width` columns."""
-    fields = {f"params.{name}": array for name, array in params._asdict().items()}
+    """Run a column-form formula on the caller's data, whose matrix must have `width` columns.
+
+    A formula that `predicts` one of the data's columns says which.
+    """
+    if hasattr(params, "spread"):
+        params = params._replace(spread=None)
+    fields = {f"params.{name}": x for name, x in params._asdict().items() if x is not None}
     with quietly():
-        inputs = accept(dict(zip(data_axes, data, strict=True)) | fields)
-        xp, first = inputs.xp, inputs.arguments[next(iter(data_axes))]
-        is_scalar = predicts and width is None and first.array.ndim == 0
+        inputs = accept(dict(zip(wanted, data, strict=True)) | fields)
+        xp, first = inputs.xp, inputs.arguments[next(iter(wanted))]
+        is_scalar = predicts is not None and width is None and first.array.ndim == 0
         if is_scalar:
             first.array, first.lost = (
                 x if x is None else x[None] for x in (first.array, first.lost)
             )
         own_batch = tuple(params.anchor.shape[:-1])
-        rows, batch = rows_and_batch(inputs, data_axes, {"params": own_batch})
+        rows, batch = rows_and_batch(inputs, wanted, {"params": own_batch})
         if width is not None and first.array.shape[-1] != width:
             raise ValueError(
                 f"{first.name} has shape {tuple(first.array.shape)}, but the fit had {width} "
                 f"columns; pass shape (..., rows, {width})."
             )
-        arrays = [inputs.arguments[name].array for name in fields]
-        flat = type(params)(*(flatten(xp, a, batch, a.ndim - len(own_batch)) for a in arrays))
-        columns = flat_data(inputs, data_axes, batch)
+        arrays = (inputs.arguments[name].array for name in fields)
+        flat = map_arrays(
+            lambda old: flatten(xp, next(arrays), batch, old.ndim - len(own_batch)), params
+        )
+        columns = flat_data(inputs, wanted, batch)
         if flat.anchor.shape[1]:
-            columns = from_anchor(columns, flat_data(inputs, data_axes, batch, "lost"), flat.anchor)
+            columns = from_anchor(columns, flat_losses(inputs, wanted, batch), flat.anchor)
 
         engine = Engine.for_call(inputs, math.prod(batch), rows * (width or 1))
         columns, _ = with_a_row(xp, columns, Selection())
         values = engine.run_blocks(_for_each_row, formula, flat, Rows(columns))[:, :rows]
         if predicts:
-            values = anchored(flat, values, slice(-1, None))
+            values = anchored(flat, values, predicts)
         values = unflatten(xp, values, batch)
-        for hidden in hidden_rows(inputs, data_axes):
+        for hidden in hidden_rows(inputs, wanted):
             values = xp.where(hidden, xp.nan, values)
         return inputs.give_back(values[..., 0] if is_scalar else values)

@@ -7,12 +7,12 @@ from .._arrays.aliases import Array, ArrayLike, Namespace
 from .._arrays.libraries import namespace_of
 from .._engine import Engine
 from .._kernels import Column, Value, jacobi
-from .._kernels.rows import Selection, dot
+from .._kernels.rows import Selection, dot, largest
 from .._linalg.frame import Data
 from .._linalg.principal import TIE
-from .flat import Flat, dimensions_of, largest
+from .flat import Flat, dimensions_of
 from .params import anchored, describe, evaluate
-from .protocol import Fitted, propose_by_fitting
+from .protocol import Fitted, Input, propose_by_fitting
 
 
 class PlaneParams(NamedTuple):
@@ -40,7 +40,7 @@ class PlaneParams(NamedTuple):
 
     def residuals(self, points: ArrayLike, /) -> Array:
         """The distance of each point from the plane, positive on the normal's side."""
-        return evaluate(_residual, self, Plane.data_axes, [points], width=self.axis.shape[-1])
+        return evaluate(_residual, self, Plane.inputs, [points], width=self.axis.shape[-1])
 
     def __repr__(self) -> str:
         return describe(self, "normal", "offset", "centroid")
@@ -91,8 +91,7 @@ class Plane:
     (array([0., 0., 1.]), -2.0)
     """
 
-    data_axes: ClassVar[dict[str, int]] = {"points": 1}
-    centred: ClassVar[bool] = True
+    inputs: ClassVar[dict[str, Input]] = {"points": Input(axes=1)}
 
     def sample_size(self, data: Data) -> int:
         return dimensions_of(data)

@@ -1,5 +1,6 @@
 """Polynomials in one variable."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, ClassVar, NamedTuple
@@ -10,10 +11,11 @@ from .._arrays.libraries import namespace_of, quietly
 from .._engine import Engine
 from .._kernels import Column, Value
 from .._kernels.rows import Selection
-from .._linalg.frame import Data, Frame
+from .._linalg.frame import Data, Frame, scale_of
 from .params import anchored, describe, evaluate
-from .protocol import Fitted, propose_by_fitting
+from .protocol import Fitted, Input, propose_by_fitting
 from .regression import Regression
+from .uncertainty import Spread, covariance, root_rows, standard_errors
 
 
 class PolynomialParams(NamedTuple):
@@ -22,6 +24,7 @@ class PolynomialParams(NamedTuple):
     terms: Any
     origin: Any
     shrink: Any
+    spread: Spread
     anchor: Any
 
     @property
@@ -30,23 +33,37 @@ class PolynomialParams(NamedTuple):
 
         Far from x = 0 they cancel badly when summed, which `predict` avoids.
         """
-        xp, origin = namespace_of(self.terms), anchored(self, self.origin, 0)
-        *lower, highest = xp.unstack(self.terms, axis=-1)
-        coef = [highest]
+        xp = namespace_of(self.terms)
+        first, *rest = self._in_powers_of_x(xp.unstack(self.terms[..., None], axis=-2))
+        return xp.concat([anchored(self, first, slice(1, 2)), *rest], axis=-1)
+
+    @property
+    def cov(self) -> Array:
+        """The covariance of `coef`."""
+        return covariance(self._in_powers_of_x(root_rows(self.spread)))
+
+    @property
+    def stderr(self) -> Array:
+        """The roots of the diagonal of `cov`."""
+        return standard_errors(self._in_powers_of_x(root_rows(self.spread)))
+
+    def _in_powers_of_x(self, terms: Sequence[Array]) -> list[Array]:
+        """Horner's rule, on polynomials in x."""
+        origin, shrink = anchored(self, self.origin, 0)[..., None], self.shrink[..., None]
+        coef = [terms[-1]]
         with quietly():
-            # Horner's rule, on polynomials in x.
-            for term in reversed(lower):
-                coef = [term, *(each * self.shrink for each in coef)]
+            for term in reversed(terms[:-1]):
+                coef = [term, *(each * shrink for each in coef)]
                 coef = [low - high * origin for low, high in pairwise(coef)] + coef[-1:]
-        return xp.stack([anchored(self, coef[0], 1), *coef[1:]], axis=-1)
+        return coef
 
     def predict(self, x: ArrayLike, /) -> Array:
         """``(..., N)`` for x of that shape, and one value for each problem for a scalar."""
-        return evaluate(_predict, self, {"x": 0}, [x], predicts=True)
+        return evaluate(_predict, self, {"x": Input()}, [x], predicts=slice(1, 2))
 
     def residuals(self, x: ArrayLike, y: ArrayLike, /) -> Array:
         """y minus the prediction."""
-        return evaluate(_residual, self, Polynomial.data_axes, [x, y])
+        return evaluate(_residual, self, Polynomial.inputs, [x, y])
 
     def __repr__(self) -> str:
         return describe(self, "coef")
@@ -65,8 +82,7 @@ def _residual(xp: Namespace, params: PolynomialParams, data: Data) -> Column:
 
 
 def _shrink(xp: Namespace, frame: Frame) -> Value:
-    extent = frame.extents[0]
-    return xp.where(extent > float(xp.finfo(extent.dtype).smallest_normal), 1.0 / extent, 1.0)
+    return 1.0 / scale_of(xp, frame.extents[0])
 
 
 class _Stages(Regression):
@@ -77,9 +93,11 @@ class _Stages(Regression):
             powers.append(powers[-1] * t)
         return powers[: self.size]
 
-    def params(self, xp: Namespace, frame: Frame, coefficients: list[Value]) -> PolynomialParams:
+    def params(
+        self, xp: Namespace, frame: Frame, coefficients: list[Value], spread: Spread
+    ) -> PolynomialParams:
         terms = [coefficients[0] + frame.origins[1], *coefficients[1:]]
-        return PolynomialParams(terms, frame.origins[0], _shrink(xp, frame), [])
+        return PolynomialParams(terms, frame.origins[0], _shrink(xp, frame), spread, [])
 
 
 @dataclass(frozen=True)
@@ -101,8 +119,7 @@ class Polynomial:
     """
 
     degree: int
-    data_axes: ClassVar[dict[str, int]] = {"x": 0, "y": 0}
-    centred: ClassVar[bool] = True
+    inputs: ClassVar[dict[str, Input]] = {"x": Input(), "y": Input()}
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "degree", check_integer("degree", self.degree, 0))

@@ -1,12 +1,12 @@
 """What `fit` and `ransac` need from a model."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, Protocol
 
 from .._arrays.aliases import Array, Namespace
 from .._arrays.status import has_no_answer
 from .._engine import Engine
-from .._kernels import Column
+from .._kernels import Column, Value
 from .._kernels.rows import Selection
 from .._linalg.frame import Data
 
@@ -19,16 +19,22 @@ class Fitted(NamedTuple):
     status: Array
 
 
+class Input(NamedTuple):
+    """One of a model's data arguments."""
+
+    axes: int = 0
+    """How many it has after the rows."""
+    movable: bool = True
+    """Whether adding a constant to it just moves the fit along."""
+    is_sigma: bool = False
+    """A standard deviation, which may be a scalar. These come last."""
+
+
 class Model(Protocol):
     """A small, frozen description of a shape. Its data has the shape (problems, rows, ...)."""
 
     @property
-    def data_axes(self) -> Mapping[str, int]:
-        """The name of each data argument, and how many axes it has after the rows."""
-
-    @property
-    def centred(self) -> bool:
-        """Whether moving the data just moves the fit along."""
+    def inputs(self) -> Mapping[str, Input]: ...
 
     def sample_size(self, data: Data) -> int:
         """The fewest rows that define the shape. Raises if the data has the wrong width."""
@@ -46,3 +52,8 @@ class Model(Protocol):
 def propose_by_fitting(model: Model, engine: Engine, samples: Data) -> tuple[Any, Array]:
     fitted = model.fit(engine, samples, Selection())
     return fitted.params, ~has_no_answer(fitted.status)
+
+
+def unless_failed(xp: Namespace, status: Value, values: Iterable[Value]) -> list[Value]:
+    """NaN in their place where the status allows no answer."""
+    return [xp.where(has_no_answer(status), xp.nan, value) for value in values]

@@ -5,16 +5,19 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._arrays.aliases import Namespace
-from .._arrays.status import Status, first_status, has_no_answer
+from .._arrays.status import Status, first_status
 from .._engine import Engine, Rows
 from .._kernels import Column, Value, certificate
 from .._kernels.certificate import RankRule
+from .._kernels.gram_schmidt import modified, r_rows
 from .._kernels.rows import Selection, flat_columns, rows_in_use
+from .._kernels.triangular import invert_rows
 from .._linalg.careful import solve_carefully
 from .._linalg.frame import Data, Frame, measure, run_stages
 from .._linalg.solve import solve
 from .._linalg.system import System
-from .protocol import Fitted
+from .protocol import Fitted, unless_failed
+from .uncertainty import Spread, noise_from, packed
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,9 @@ class Regression(ABC):
         """A column for each coefficient. If the fit is centred, the first is all ones."""
 
     @abstractmethod
-    def params(self, xp: Namespace, frame: Frame, coefficients: list[Value]) -> Any: ...
+    def params(
+        self, xp: Namespace, frame: Frame, coefficients: list[Value], spread: Spread
+    ) -> Any: ...
 
     def offsets(self, frame: Frame) -> list[Value] | None:
         """What was subtracted from each column, if it is data that may have been rounded."""
@@ -49,12 +54,16 @@ class Regression(ABC):
         return [*self.design(xp, frame, data), y - frame.origins[-1] if self.centred else y]
 
     def finish(self, xp: Namespace, frame: Frame, columns: list[Column]) -> Any:
-        weighted, offsets = frame.heaviest is not None, self.offsets(frame)
+        weighted, found = frame.heaviest is not None, modified(xp, columns, self.size)
         (x,), (rss,), (certified,) = certificate.solve(
-            xp, columns, self.size, weighted, RankRule(), offsets
+            xp, columns, found, self.size, weighted, RankRule(), self.offsets(frame)
         )
-        rss = rss * frame.heaviest if weighted else rss
-        return _pack(xp, self, frame, x, rss, frame.status), certified | (frame.status != Status.OK)
+        root, misfit = packed(invert_rows(r_rows(xp, found, self.size))), xp.sqrt(rss)
+        if weighted:
+            unit = xp.sqrt(frame.heaviest)
+            root, misfit = [entry / unit for entry in root], misfit * unit
+        result = _pack(xp, self, frame, x, misfit, root, frame.status)
+        return result, certified | (frame.status != Status.OK)
 
     def fit(self, engine: Engine, data: Data, selection: Selection) -> Fitted:
         if not engine.suits_columns(self.width):
@@ -65,12 +74,20 @@ class Regression(ABC):
 
 
 def _pack(
-    xp: Namespace, stages: Regression, frame: Frame, x: list[Value], rss: Value, status: Value
+    xp: Namespace,
+    stages: Regression,
+    frame: Frame,
+    x: list[Value],
+    misfit: Value,
+    root: list[Value],
+    status: Value,
 ) -> tuple[Any, Value, Value]:
     status = first_status(xp, (frame.status != Status.OK, frame.status), (status != 0, status))
-    failed = has_no_answer(status)
-    params = stages.params(xp, frame, [xp.where(failed, xp.nan, each) for each in x])
-    return params, xp.where(failed, xp.nan, rss), status
+    misfit, *x = unless_failed(xp, status, [misfit, *x])
+    # Dependent columns have no finite covariance.
+    root = [xp.where(status == Status.OK, entry, xp.nan) for entry in root]
+    spread = Spread(root, noise_from(xp, misfit, frame.rows, stages.size))
+    return stages.params(xp, frame, x, spread), misfit * misfit, status
 
 
 def _write_out(
@@ -88,9 +105,19 @@ def _fit_matrix(
     (a, b, used), offsets = engine.run_blocks(
         _write_out, stages, frame, Rows(data), Rows(selection)
     )
+    xp, size, (count, rows, _) = engine.xp, stages.size, a.shape
     offsets = None if offsets is None else offsets[:, 0, :]
-    x, rss, _, status = solver(
-        engine, System(a, b, Selection(selection.weights, used), offsets=offsets)
+    wants_root = rows >= size and count > 0
+    system = System(
+        a, b, Selection(selection.weights, used), offsets=offsets, wants_root=wants_root
     )
-    params, rss, status = engine.run(_pack, stages, frame, x[:, 0, :], rss[:, 0], status[:, 0])
-    return Fitted(params, rss, frame.rows, status)
+    x, rss, _, status, root = solver(engine, system)
+    if root is None:
+        root = xp.zeros((count, size, size), dtype=engine.dtype, device=engine.device)
+    # The triangle of a wide fit is too large to pass through a kernel entry by entry.
+    params, rss, status = engine.run(
+        _pack, stages, frame, x[:, 0, :], xp.sqrt(rss[:, 0]), root[:, 0, :0], status[:, 0]
+    )
+    root = xp.concat([root[:, j, j:] for j in range(size)], axis=1)
+    spread = params.spread._replace(root=xp.where((status == Status.OK)[:, None], root, xp.nan))
+    return Fitted(params._replace(spread=spread), rss, frame.rows, status)

@@ -1,0 +1,103 @@
+"""Dual numbers: run a column-form function on them, and it gives its own derivatives."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from . import Namespace
+
+
+class Dual:
+    """A value or a column, and its derivative by each parameter that it depends on."""
+
+    __slots__ = ("slopes", "value")
+
+    def __init__(self, value: Any, slopes: dict[int, Any] | None = None) -> None:
+        self.value, self.slopes = value, slopes or {}
+
+    @property
+    def dtype(self) -> Any:
+        return self.value.dtype
+
+    def chained(self, value: Any, slope: Callable[[], Any]) -> "Dual":
+        """A function of this number, given that function's value and derivative."""
+        factor = slope() if self.slopes else None
+        return Dual(value, {k: each * factor for k, each in self.slopes.items()})
+
+    def __add__(self, other: Any) -> "Dual":
+        other, slopes = _dual(other), dict(self.slopes)
+        for k, each in other.slopes.items():
+            slopes[k] = slopes[k] + each if k in slopes else each
+        return Dual(self.value + other.value, slopes)
+
+    def __neg__(self) -> "Dual":
+        return Dual(-self.value, {k: -each for k, each in self.slopes.items()})
+
+    def __sub__(self, other: Any) -> "Dual":
+        other, slopes = _dual(other), dict(self.slopes)
+        for k, each in other.slopes.items():
+            slopes[k] = slopes[k] - each if k in slopes else -each
+        return Dual(self.value - other.value, slopes)
+
+    def __rsub__(self, other: Any) -> "Dual":
+        return _dual(other) - self
+
+    def __mul__(self, other: Any) -> "Dual":
+        other = _dual(other)
+        slopes = {k: each * other.value for k, each in self.slopes.items()}
+        for k, each in other.slopes.items():
+            slopes[k] = slopes[k] + each * self.value if k in slopes else each * self.value
+        return Dual(self.value * other.value, slopes)
+
+    def __truediv__(self, other: Any) -> "Dual":
+        other = _dual(other)
+        reciprocal = 1.0 / other.value
+        quotient = self.value * reciprocal
+        numerator: Dual = self - other.chained(0.0, lambda: quotient)
+        return numerator.chained(quotient, lambda: reciprocal)
+
+    def __rtruediv__(self, other: Any) -> "Dual":
+        return _dual(other) / self
+
+    __radd__, __rmul__ = __add__, __mul__
+
+
+def _dual(number: Any) -> Dual:
+    return number if isinstance(number, Dual) else Dual(number)
+
+
+class DualNamespace:
+    """The functions that a differentiated formula may call, on top of another namespace."""
+
+    def __init__(self, xp: Namespace) -> None:
+        self._xp, self.finfo = xp, xp.finfo
+
+    def sqrt(self, x: Dual, /) -> Dual:
+        root = self._xp.sqrt(x.value)
+        return x.chained(root, lambda: 0.5 / root)
+
+    def exp(self, x: Dual, /) -> Dual:
+        power = self._xp.exp(x.value)
+        return x.chained(power, lambda: power)
+
+    def log(self, x: Dual, /) -> Dual:
+        return x.chained(self._xp.log(x.value), lambda: 1.0 / x.value)
+
+
+def variables(values: Sequence[Any]) -> list[Dual]:
+    return [Dual(value, {k: 1.0}) for k, value in enumerate(values)]
+
+
+def _each(function: Callable[[Any], Any], tree: Any) -> Any:
+    if isinstance(tree, list | tuple):
+        children = [_each(function, child) for child in tree]
+        return tree._make(children) if hasattr(tree, "_make") else type(tree)(children)
+    return None if tree is None else function(tree)
+
+
+def constants(tree: Any) -> Any:
+    """Not every library's arrays let a dual number on their right take the operation over."""
+    return _each(_dual, tree)
+
+
+def values_of(tree: Any) -> Any:
+    return _each(lambda number: _dual(number).value, tree)

@@ -1,0 +1,195 @@
+"""Exponential growth and decay."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+from .._arrays.aliases import Array, ArrayLike, Namespace
+from .._arrays.checks import check_flag
+from .._arrays.libraries import namespace_of, quietly
+from .._arrays.status import Status
+from .._engine import Engine
+from .._kernels import Column, Value
+from .._kernels.dual import constants
+from .._kernels.rows import Selection
+from .._linalg.frame import Data, Frame, measure
+from .._linalg.nonlinear import Minimum, doubt, minimise
+from .exponential_start import find_start
+from .params import anchored, describe, evaluate
+from .protocol import Fitted, Input, unless_failed
+from .regression import Regression
+from .uncertainty import (
+    Spread,
+    covariance,
+    noise_from,
+    root_of_pair,
+    root_rows,
+    standard_errors,
+    unknown,
+)
+
+# A rate that rounding alone could change by this part is only on its way to infinity.
+_UNDETERMINED = 1e-3
+
+
+class ExponentialParams(NamedTuple):
+    """A fitted `Exponential`. Its fields are private: use the attributes and methods."""
+
+    level: Any
+    growth: Any
+    origin: Any
+    spread: Spread
+    anchor: Any
+
+    @property
+    def amplitude(self) -> Array:
+        """The value at x = 0. Far from the data it may overflow; `predict` never uses it."""
+        with quietly():
+            return self.level * self._to_zero()
+
+    @property
+    def rate(self) -> Array:
+        return self.growth
+
+    @property
+    def cov(self) -> Array:
+        """The covariance of the amplitude and the rate, to first order."""
+        return covariance(self._root_rows())
+
+    @property
+    def stderr(self) -> Array:
+        """The roots of the diagonal of `cov`."""
+        return standard_errors(self._root_rows())
+
+    def _to_zero(self) -> Array:
+        return namespace_of(self.level).exp(-self.growth * anchored(self, self.origin, 0))
+
+    def _root_rows(self) -> list[Array]:
+        level, rate = root_rows(self.spread)
+        with quietly():
+            lever = (self.level * anchored(self, self.origin, 0))[..., None]
+            return [(level - lever * rate) * self._to_zero()[..., None], rate]
+
+    def predict(self, x: ArrayLike, /) -> Array:
+        """``(..., N)`` for x of that shape, and one value for each problem for a scalar."""
+        return evaluate(_predict, self, {"x": Input()}, [x], predicts=slice(1, 2))
+
+    def residuals(self, x: ArrayLike, y: ArrayLike, /) -> Array:
+        """y minus the prediction; with ``log=True``, the difference of their logarithms."""
+        return evaluate(_residual, self, Exponential.inputs, [x, y])
+
+    def __repr__(self) -> str:
+        return describe(self, "amplitude", "rate")
+
+
+class LogExponentialParams(ExponentialParams):
+    """A fitted ``Exponential(log=True)``. Params hold only arrays, so the type says which it is."""
+
+    __slots__ = ()
+
+
+def _predict(xp: Namespace, params: ExponentialParams, data: Data) -> Column:
+    return params.level * xp.exp(params.growth * (data[0] - params.origin))
+
+
+def _residual(xp: Namespace, params: ExponentialParams, data: Data) -> Column:
+    x, y = data
+    if isinstance(params, LogExponentialParams):
+        return xp.log(y / params.level) - params.growth * (x - params.origin)
+    return y - _predict(xp, params, data)
+
+
+class _Objective:
+    """Theta is the level and the rate, in the units that the start found."""
+
+    homogeneous, components = False, 1
+
+    def params(self, xp: Namespace, context: Any, theta: list[Any]) -> ExponentialParams:
+        origin, width, height = context
+        return ExponentialParams(theta[0] * height, theta[1] / width, origin, unknown(2), [])
+
+    def errors(self, xp: Namespace, params: Any, data: Data) -> list[Any]:
+        return [_residual(xp, params, data)]
+
+    def finish(self, xp: Namespace, frame: Frame, context: Any, minimum: Minimum) -> Any:
+        level, growth, origin, _, _ = self.params(xp, constants(context), minimum.theta)
+        rate = minimum.theta[1]
+        vague = ~(doubt(xp, rate, minimum.rounding) < _UNDETERMINED * (1.0 + xp.abs(rate.value)))
+        status = minimum.status_unless(xp, vague, Status.NO_SOLUTION)
+        misfit, *values = unless_failed(xp, status, [minimum.misfit, level.value, growth.value])
+        root = unless_failed(xp, status, root_of_pair(xp, level, growth))
+        spread = Spread(root, noise_from(xp, misfit, frame.rows, 2))
+        return (
+            ExponentialParams(values[0], values[1], origin.value, spread, []),
+            misfit * misfit,
+            status,
+        )
+
+
+_OBJECTIVE = _Objective()
+
+
+class _LogStages(Regression):
+    def design(self, xp: Namespace, frame: Frame, data: Data) -> list[Column]:
+        return [xp.ones_like(data[0]), data[0] - frame.origins[0]]
+
+    def params(self, xp: Namespace, frame: Frame, coefficients: list[Value], spread: Spread) -> Any:
+        level = xp.exp(coefficients[0] + frame.origins[1])
+        return LogExponentialParams(level, coefficients[1], frame.origins[0], spread, [])
+
+
+def _through(xp: Namespace, log: bool, x: list[Value], y: list[Value]) -> tuple[Any, Value]:
+    growth = xp.log(y[1] / y[0]) / (x[1] - x[0])
+    params = (LogExponentialParams if log else ExponentialParams)(
+        y[0], growth, x[0], unknown(2), []
+    )
+    return params, xp.isfinite(growth) & (y[0] > 0) if log else xp.isfinite(growth)
+
+
+@dataclass(frozen=True)
+class Exponential:
+    """``y = amplitude * exp(rate * x)``, for data ``x (..., N)`` and ``y (..., N)``.
+
+    It needs no starting value, and takes y of either sign, or zero.
+
+    Parameters
+    ----------
+    log : bool
+        Fit a straight line to log y instead. That suits errors in proportion to y. A y that is
+        not positive then counts as NaN.
+
+    Examples
+    --------
+    >>> import lsq_xp as lx
+    >>> decay = lx.fit(lx.Exponential(), [0, 1, 2, 3], [8, 4, 2, 0.1]).params
+    >>> print(f"{decay.amplitude:.5f} {decay.rate:.5f}")
+    8.09065 -0.76485
+    """
+
+    log: bool = False
+    inputs: ClassVar[dict[str, Input]] = {"x": Input(), "y": Input(movable=False)}
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "log", check_flag("log", self.log))
+
+    def sample_size(self, data: Data) -> int:
+        return 2
+
+    def fit(self, engine: Engine, data: Data, selection: Selection) -> Fitted:
+        if self.log:
+            line = _LogStages(2, centred=True).fit(
+                engine, (data[0], engine.xp.log(data[1])), selection
+            )
+            # The first two entries of the root are those of the level's logarithm.
+            level, (root, noise) = line.params.level[:, None], line.params.spread
+            root = engine.xp.concat([root[:, :2] * level, root[:, 2:]], axis=1)
+            return line._replace(params=line.params._replace(spread=Spread(root, noise)))
+        frame = measure(engine, data, selection, True, 2)
+        start = find_start(engine, frame, data, selection)
+        params, rss, status = minimise(engine, _OBJECTIVE, frame, start, data, selection)
+        return Fitted(params, rss, frame.rows, status)
+
+    def propose(self, engine: Engine, samples: Data) -> tuple[Any, Array]:
+        params, valid = engine.run(_through, self.log, *samples)
+        return params, valid
+
+    residual = staticmethod(_residual)

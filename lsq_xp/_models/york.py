@@ -1,0 +1,200 @@
+"""A straight line through points that have their own errors in both x and y."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+from .._arrays.aliases import Array, ArrayLike, Namespace
+from .._arrays.status import Status, first_status
+from .._engine import Engine
+from .._kernels import Column, Value
+from .._kernels.dual import constants
+from .._kernels.rows import Selection, best_of, largest
+from .._linalg.frame import Data, Frame, is_constant, measure, weighted_sum
+from .._linalg.nonlinear import Minimum, Start, doubt, minimise
+from .params import anchored, describe, evaluate
+from .protocol import Fitted, Input, unless_failed
+from .uncertainty import Spread, covariance, root_of_pair, root_rows, standard_errors, unknown
+
+# The rss can have several minima in the slope, so the start is the best of these directions.
+_ANGLES = [math.pi * (k + 0.5) / 16 for k in range(16)]
+
+
+class YorkParams(NamedTuple):
+    """A fitted `York`. Its fields are private: use the attributes and methods."""
+
+    rise: Any
+    level: Any
+    origin: Any
+    scale: Any
+    spread: Spread
+    anchor: Any
+
+    @property
+    def slope(self) -> Array:
+        return self.rise
+
+    @property
+    def intercept(self) -> Array:
+        """The prediction at x = 0."""
+        return anchored(self, self.level, 1) - self.rise * anchored(self, self.origin, 0)
+
+    @property
+    def cov(self) -> Array:
+        """The covariance of the intercept and the slope, from the sigmas as they were given."""
+        return covariance(self._root_rows())
+
+    @property
+    def stderr(self) -> Array:
+        """The roots of the diagonal of `cov`."""
+        return standard_errors(self._root_rows())
+
+    def _root_rows(self) -> list[Array]:
+        level, slope = root_rows(self.spread)
+        return [level - anchored(self, self.origin, 0)[..., None] * slope, slope]
+
+    def predict(self, x: ArrayLike, /) -> Array:
+        """``(..., N)`` for x of that shape, and one value for each problem for a scalar."""
+        return evaluate(_predict, self, {"x": Input()}, [x], predicts=slice(1, 2))
+
+    def residuals(
+        self, x: ArrayLike, y: ArrayLike, sigma_x: ArrayLike, sigma_y: ArrayLike, /
+    ) -> Array:
+        """y minus the prediction, over ``hypot(sigma_y, slope * sigma_x)``."""
+        return evaluate(_residual, self, York.inputs, [x, y, sigma_x, sigma_y])
+
+    def __repr__(self) -> str:
+        return describe(self, "intercept", "slope")
+
+
+def _predict(xp: Namespace, params: YorkParams, data: Data) -> Column:
+    return params.level + params.rise * (data[0] - params.origin)
+
+
+def _residual(xp: Namespace, params: YorkParams, data: Data) -> Column:
+    x, y, sigma_x, sigma_y = data
+    # In units of the data's size, the squares stay in range.
+    shrink = 1.0 / params.scale
+    across, up = sigma_x * (params.rise * shrink), sigma_y * shrink
+    gap = (y - params.level) - params.rise * (x - params.origin)
+    return gap * shrink / xp.sqrt(across * across + up * up)
+
+
+def _scales(xp: Namespace, frame: Frame) -> list[Value]:
+    """Of x and of y. A constant one goes by its sigmas."""
+    pairs = zip(frame.extents[:2], frame.highs[2:], strict=True)
+    return [
+        xp.where(is_constant(xp, extent), largest(xp, [sigma]), extent) for extent, sigma in pairs
+    ]
+
+
+def _angle_sums(xp: Namespace, frame: Frame, rows: tuple[Data, Selection]) -> list[list[Value]]:
+    (x, y, sigma_x, sigma_y), total = rows[0], weighted_sum(xp, frame, *rows)
+    shrink_x, shrink_y = (1.0 / scale for scale in _scales(xp, frame))
+    x, y = (x - frame.origins[0]) * shrink_x, (y - frame.origins[1]) * shrink_y
+    across, up = sigma_x * shrink_x, sigma_y * shrink_y
+    sums = []
+    for angle in _ANGLES:
+        a, b = math.cos(angle), math.sin(angle)
+        weight, gap = 1.0 / (a * a * (across * across) + b * b * (up * up)), a * x + b * y
+        sums.append([total(weight), total(weight * gap), total(weight * gap * gap)])
+    return sums
+
+
+def _start(xp: Namespace, frame: Frame, sums: list[list[Value]]) -> Start:
+    scores = [moment / weight * moment - square for weight, moment, square in sums]
+    choices = [
+        [
+            xp.full_like(weight, math.cos(angle)),
+            xp.full_like(weight, math.sin(angle)),
+            -moment / weight,
+            weight,
+        ]
+        for angle, (weight, moment, _) in zip(_ANGLES, sums, strict=True)
+    ]
+    *theta, weight = best_of(xp, scores, choices)
+    status = first_status(
+        xp,
+        # Some point has no error in either direction, and so an infinite weight.
+        ((frame.status == Status.OK) & ~xp.isfinite(weight), Status.INVALID_WEIGHTS),
+        (frame.status != Status.OK, frame.status),
+        (is_constant(xp, frame.extents[0]), Status.DEGENERATE),
+    )
+    return Start(theta, xp.sqrt(weight), (frame.origins[:2], _scales(xp, frame)), status)
+
+
+class _Objective:
+    """Theta is ``a x + b y + c = 0``, so that the line can turn through the vertical."""
+
+    homogeneous, components = True, 1
+
+    def params(self, xp: Namespace, context: Any, theta: list[Any]) -> YorkParams:
+        (origin, level), (width, height) = context
+        a, b, c = theta
+        rise, level = -a / b * (height / width), level - c / b * height
+        return YorkParams(rise, level, origin, height, unknown(2), [])
+
+    def errors(self, xp: Namespace, params: Any, data: Data) -> list[Any]:
+        return [_residual(xp, params, data)]
+
+    def finish(self, xp: Namespace, frame: Frame, context: Any, minimum: Minimum) -> Any:
+        rise, level, origin, scale, _, _ = self.params(xp, constants(context), minimum.theta)
+        b = minimum.theta[1]
+        vertical = ~(xp.abs(b.value) > doubt(xp, b, minimum.resolution))
+        status = minimum.status_unless(xp, vertical, Status.NO_SOLUTION)
+        misfit, *values = unless_failed(xp, status, [minimum.misfit, rise.value, level.value])
+        spread = Spread(unless_failed(xp, status, root_of_pair(xp, level, rise)), 1.0)
+        return (
+            YorkParams(values[0], values[1], origin.value, scale.value, spread, []),
+            misfit * misfit,
+            status,
+        )
+
+
+_OBJECTIVE = _Objective()
+
+
+def _through(
+    xp: Namespace, x: list[Value], y: list[Value], sigma_y: list[Value]
+) -> tuple[YorkParams, Value]:
+    rise, scale = (y[1] - y[0]) / (x[1] - x[0]), largest(xp, [y[1] - y[0], *sigma_y])
+    return YorkParams(rise, y[0], x[0], scale, unknown(2), []), xp.isfinite(rise)
+
+
+@dataclass(frozen=True)
+class York:
+    """``y = intercept + slope * x``, where both have errors of known, independent sizes.
+
+    The data is ``x, y, sigma_x, sigma_y``, each ``(..., N)``. The sigmas may be scalars, and one of
+    a point's two may be zero. They are taken as absolute: the rss is the chi-squared of the fit,
+    and `cov` is never scaled by it.
+
+    Examples
+    --------
+    >>> import lsq_xp as lx
+    >>> line = lx.fit(lx.York(), [0, 1, 2, 3], [0.1, 0.9, 2.1, 2.9], 0.1, 0.1).params
+    >>> print(f"{line.slope:.3f} +- {line.stderr[1]:.3f}")
+    0.963 +- 0.062
+    """
+
+    inputs: ClassVar[dict[str, Input]] = {
+        "x": Input(),
+        "y": Input(),
+        "sigma_x": Input(movable=False, is_sigma=True),
+        "sigma_y": Input(movable=False, is_sigma=True),
+    }
+
+    def sample_size(self, data: Data) -> int:
+        return 2
+
+    def fit(self, engine: Engine, data: Data, selection: Selection) -> Fitted:
+        frame = measure(engine, data, selection, True, 2, sigmas=2)
+        start = engine.run_sums(_angle_sums, _start, frame, (data, selection))
+        params, rss, status = minimise(engine, _OBJECTIVE, frame, start, data, selection)
+        return Fitted(params, rss, frame.rows, status)
+
+    def propose(self, engine: Engine, samples: Data) -> tuple[Any, Array]:
+        params, valid = engine.run(_through, samples[0], samples[1], samples[3])
+        return params, valid
+
+    residual = staticmethod(_residual)
