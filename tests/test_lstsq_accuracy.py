@@ -180,6 +180,54 @@ def test_stiff_weights(xp, seed, rows, kind):
     assert_solves(xp, a, b, 1e-9, weights=weights)
 
 
+@pytest.mark.parametrize("heavy", [1e9, 1e14, 1e30])
+def test_heavy_rows_that_repeat_and_disagree(xp, heavy):
+    x, y = np.array([0.3, 0.3, 1, 2, 3, 4]), np.array([1.0, 2, 2, 5, 9, 17])
+    assert_solves(xp, np.vander(x, 3), y, 1e-11, weights=np.array([heavy, heavy / 3, 1, 1, 1, 1]))
+
+
+def test_sparse_designs_with_classes_of_weights(xp):
+    rng = np.random.default_rng(0)
+    a, b = rng.integers(2, size=(200, 7, 3)).astype(float), rng.normal(size=(200, 7))
+    weights, full = rng.choice([1, 1e8, 1e16, 1e32], b.shape), np.linalg.matrix_rank(a) == 3
+    a, b, weights = a[full], b[full], weights[full]
+    expected = [exact_lstsq(*problem) for problem in zip(a, b, weights, strict=True)]
+    assert_allclose(xp(lx.lstsq, a, b, weights=weights).check().x, expected, atol=1e-9)
+
+
+def test_a_column_that_only_a_light_row_touches(xp):
+    wide = xp(lx.lstsq, np.array([[1.0, 1, 0], [0, 1, 1]]), np.array([1.0, 2]), weights=[1, 1e32])
+    assert_allclose(wide.x, [0, 1, 1], atol=1e-14)
+    tall = xp(lx.lstsq, np.eye(3)[[1, 0, 0]], np.array([1.0, 2, 3]), weights=[1, 1e32, 1e32])
+    assert_allclose(tall.x, [2.5, 1, 0], atol=1e-14)
+
+
+def test_weights_whose_ratio_underflows(xp):
+    assert_solves(
+        xp,
+        np.array([[1.0, 1], [1, -1]]),
+        np.array([2.0, 4]),
+        1e-14,
+        weights=np.array([1e165, 1e-165]),
+    )
+
+
+def test_weights_that_float32_cannot_hold_are_flagged(xp):
+    a, b = (each.astype(np.float32) for each in noisy_system())
+    weights = np.array([[1e-44], [1e40], [1]]) * np.geomspace(1, 1e-60, 24)
+    assert_array_equal(
+        xp(lx.lstsq, a, b, weights=weights).status, [Status.INVALID_WEIGHTS] * 2 + [0]
+    )
+
+
+def test_a_ridge_solves_the_numbers_as_stored(xp):
+    x = np.linspace(0, 1, 50, dtype=np.float32)
+    a, b = np.vander(x, 14).astype(np.float32), np.sin(9 * x)
+    assert_allclose(
+        xp(lx.lstsq, a, b, ridge=2.0**-40).x, exact_lstsq(a, b, ridge=2.0**-40), rtol=1e-5
+    )
+
+
 def test_stiff_weights_with_dependent_columns(xp):
     a, b = whole_numbers()
     weights = np.where(np.arange(24) == 9, 1e20, 1e-20)

@@ -53,10 +53,14 @@ VALUE_ERRORS = {
     "pass shape (..., rows, 3)": lambda: PLANE.params.residuals(A[:, :2]),
     "pass one of 'auto', 'never', 'always'": lambda: lx.options(fuse=True).__enter__(),
     "move them to one device": lambda: lx.lstsq(array_api_strict.ones((5, 3)), ELSEWHERE),
-    "arrays[1] has shape (5, 1); pass shape (rows, 3)": lambda: lx.pad([A, ONE]),
+    "(5, 1), unlike arrays[0]; pass shape (rows, 3)": lambda: lx.pad([A, ONE]),
     "pass at least one array": lambda: lx.pad([]),
     "pass one with a batch axis": lambda: lx.take(PLANE, 0),
     "boolean mask for 2 problems": lambda: lx.take(lx.qr([A, A]), 2),
+    "index the last axis": lambda: lx.take(lx.lstsq(A, A[:, :2]), 0),
+    "y and weights have different pandas": lambda: lx.fit(
+        lx.Polynomial(0), B, pd.DataFrame(A.T), weights=pd.DataFrame(A.T)[::-1]
+    ),
     "pass one element": lambda: lx.Status.name(np.zeros(2, int)),
 }
 TYPE_ERRORS = {

@@ -27,7 +27,11 @@ def test_halving_needs_no_start(xp):
 def test_the_log_fit_solves_another_problem(xp):
     x, y = np.arange(4.0), np.array([8, 4, 2, 0.1])
     plain, log = (xp(lx.fit, lx.Exponential(log), x, y).check() for log in (False, True))
-    assert_allclose([plain.params.amplitude, plain.params.rate], [8.09065, -0.76485], atol=xp.tolerance(1e-5, 2e-4))
+    assert_allclose(
+        [plain.params.amplitude, plain.params.rate],
+        [8.09065, -0.76485],
+        atol=xp.tolerance(1e-5, 2e-4),
+    )
     assert_allclose([log.params.amplitude, log.params.rate], [12.68, -1.384], rtol=5e-4)
     for fitted, change in (plain, lambda v: v), (log, np.log):
         residuals = xp(type(fitted.params).residuals, fitted.params, x, y)

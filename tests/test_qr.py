@@ -76,6 +76,13 @@ def test_twice_is_enough(xp, method):
     assert_factors(xp, a, *xp(lx.qr, a, method=method))
 
 
+def test_the_top_of_the_range(xp):
+    top = np.finfo(xp.dtype).max / 1.7
+    q, r = xp(lx.qr, np.array([[top, 1], [top, 2]]))
+    assert_allclose(q, np.array([[1, -1], [1, 1]]) / 2**0.5, rtol=8 * xp.eps)
+    assert_allclose(r, np.array([[top, 1.5], [0, 0.5]]) * 2**0.5, rtol=16 * xp.eps)
+
+
 def test_many_copies_of_one_matrix(xp):
     q, r = xp(lx.qr, np.tile([[3.0, 0], [4, 5]], (1000, 1, 1)))
     assert_allclose(q, np.tile([[0.6, -0.8], [0.8, 0.6]], (1000, 1, 1)), rtol=8 * xp.eps)

@@ -42,6 +42,13 @@ def test_mixed_units(xp, units):
     assert_allclose(xp(lx.tls, a * units, b).check().x, exact_tls(a * units, b), rtol=1e-8)
 
 
+@pytest.mark.parametrize("rows", [2, 24])
+@pytest.mark.parametrize("size", [1e-16, 600, 1e16])
+def test_a_consistent_system_with_a_solution_of_any_size(xp, rows, size):
+    a, x = noisy_system(rows=rows, columns=2)[0], np.array([size, 2 * size])
+    assert_allclose(xp(lx.tls, a, a @ x).check().x, x, rtol=100 * xp.eps)
+
+
 def test_extreme_scales(xp):
     a, b = noisy_system(columns=2)
     scales = xp.tolerance(1e250, 1e30) ** np.array([-1, 1])

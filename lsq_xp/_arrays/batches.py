@@ -48,7 +48,10 @@ def pad(arrays: Iterable[ArrayLike], /) -> tuple[Array, Array]:
         shape = tuple(argument.array.shape)
         if not shape or shape[1:] != item:
             wanted = ", ".join(["rows", *map(str, item)])
-            raise ValueError(f"{argument.name} has shape {shape}; pass shape ({wanted}).")
+            raise ValueError(
+                f"{argument.name} has shape {shape}, unlike arrays[0]; pass shape ({wanted}), or "
+                "correct arrays[0]."
+            )
 
     lengths = [argument.array.shape[0] for argument in arguments]
     rows = max(lengths)
@@ -85,6 +88,10 @@ def take(result: Tree, index: int | slice | ArrayLike, /) -> Tree:
     # QR's factors are matrices. Everything else has a field of one number for each problem.
     if result.R.ndim == 2 if hasattr(result, "R") else any(array.ndim == 0 for array in arrays):
         raise ValueError("result holds a single problem; pass one with a batch axis.")
+    if len({array.shape[0] for array in arrays}) > 1:
+        raise ValueError(
+            "result is that of one matrix b; index the last axis of its fields instead."
+        )
     xp, count = namespace_of(arrays[0]), arrays[0].shape[0]
     message = (
         f"index is {index!r}; pass an int, a slice, ints or a boolean mask for {count} problems."

@@ -84,6 +84,12 @@ def accept(
         is_wide = dtype_name(argument.array.dtype) in _WIDE
         if is_wide and name in data and target == "float32" and not has_float64(xp, device):
             argument.lost = _rounding_error(argument.array)
+        if (
+            name == "weights"
+            and target == "float32"
+            and dtype_name(argument.array.dtype) in _DOUBLE
+        ):
+            argument.array = _unless_all_underflow(argument.array)
         for field in ("array", "lost"):
             if (array := getattr(argument, field)) is not None:
                 array = _cast(array, target)
@@ -156,7 +162,9 @@ def _check_dtype(argument: Argument, allow_complex: bool) -> None:
     name, found = argument.name, dtype_name(argument.array.dtype)
     if name == "where":
         if found != "bool":
-            raise TypeError(f"where has dtype {found}; pass booleans, True for the rows to use.")
+            raise TypeError(
+                f"where has dtype {found}; pass booleans, none missing, True for rows to use."
+            )
     elif found.startswith(("datetime", "timedelta")):
         since = f"({name} - {name}.min())" if found.startswith("datetime") else name
         raise TypeError(
@@ -165,9 +173,10 @@ def _check_dtype(argument: Argument, allow_complex: bool) -> None:
         )
     elif found not in _NUMBERS:
         raise TypeError(
-            f"{name} has dtype {found}; pass a dense array of numbers. Convert text with "
-            f"np.asarray({name}, dtype=float), dates by subtracting one and dividing by "
-            "np.timedelta64(1, 's'), and categories to indicator columns."
+            f"{name} has dtype {found}; pass a dense array of numbers of up to 64 bits. Convert "
+            f"text, None and wider floats with np.asarray({name}, dtype=float), a sparse matrix "
+            "with toarray(), dates by subtracting one and dividing by np.timedelta64(1, 's'), and "
+            "categories to indicator columns."
         )
     elif found.startswith("complex") and not allow_complex:
         raise TypeError(f"{name} has dtype {found}; pass real numbers.")
@@ -193,6 +202,17 @@ def _cast(array: Array, name: str) -> Array:
         return np.asarray(array, dtype=name)
     xp = namespace_of(array)
     return xp.astype(array, getattr(xp, name), copy=False)
+
+
+def _unless_all_underflow(weights: Array) -> Array:
+    """NaN for a problem whose heaviest weight is so small that float32 could lose its like."""
+    xp, info = namespace_of(weights), np.finfo(np.float32)
+    if 0 in weights.shape:
+        return weights
+    heavy = weights > float(info.smallest_normal / info.eps)
+    if weights.ndim:
+        heavy = xp.any(heavy, axis=-1, keepdims=True)
+    return xp.where(heavy | (weights == 0), weights, xp.nan)
 
 
 def _rounding_error(array: Array) -> Array:

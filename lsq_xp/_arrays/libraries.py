@@ -136,11 +136,14 @@ def cholesky(xp: Namespace, gram: Array) -> Array:
         return xp.concat([cholesky(xp, gram[:half, ...]), cholesky(xp, gram[half:, ...])])
 
 
-def r_factor(xp: Namespace, a: Array) -> Array:
+def r_only(xp: Namespace, a: Array) -> Array:
     """The R of a reduced QR. Most libraries can skip Q, which is half of the work."""
     name = library_name(xp)
-    if name in ("numpy", "cupy", "jax"):
+    if name in ("numpy", "jax"):
         return xp.linalg.qr(a, mode="r")
+    if name == "cupy":
+        # The wrapper in array-api-compat would unpack the result as a pair.
+        return sys.modules["cupy"].linalg.qr(a, mode="r")
     return xp.linalg.qr(a, mode="r" if name == "torch" else "reduced")[1]
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -56,14 +57,22 @@ def common_rows(inputs: Inputs, row_axes: Mapping[str, int]) -> int:
                 f"has {rows} rows; pass {name} of shape {wanted}.{hint}"
             )
 
-    indexes = [(a.name, a.labels[axes[a.name]]) for a in (first, *others) if a.labels]
-    for name, index in indexes[1:]:
-        if not index.equals(indexes[0][1]):
-            raise ValueError(
-                f"The rows of {indexes[0][0]} and {name} have different pandas indexes; align "
-                f"them with reindex, or pass {name}.to_numpy() to pair them by position."
-            )
+    labelled = [argument for argument in (first, *others) if argument.labels]
+    _check_labels({each.name: each.labels[axes[each.name]] for each in labelled})
+    # A table whose columns are the rows has the batch as its index.
+    _check_labels(
+        {a.name: a.labels[0] for a in labelled if len(a.labels) == 2 and axes[a.name] == -1}
+    )
     return rows
+
+
+def _check_labels(indexes: Mapping[str, Any]) -> None:
+    for (name, index), (other, its) in pairwise(indexes.items()):
+        if not index.equals(its):
+            raise ValueError(
+                f"{name} and {other} have different pandas indexes; align them with reindex, or "
+                f"pass {other}.to_numpy() to pair them by position."
+            )
 
 
 def weights_and_where(

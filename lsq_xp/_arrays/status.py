@@ -41,7 +41,7 @@ class Status:
 
 _NAMES = {code: name for name, code in vars(Status).items() if name.isupper()}
 _REASONS = {
-    Status.INVALID_WEIGHTS: "a weight, sigma, ridge or threshold is negative or not finite",
+    Status.INVALID_WEIGHTS: "a weight, sigma, ridge or threshold is negative or out of range",
     Status.NON_FINITE: "a row in use holds NaN or inf; nan_policy='omit' drops such rows",
     Status.TOO_FEW_POINTS: "there are fewer rows in use than the model needs",
     Status.DEGENERATE: "the rows do not define the shape",

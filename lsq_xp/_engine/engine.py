@@ -124,9 +124,11 @@ class Engine:
 
     def for_subset(self) -> Self:
         """The engine for some of the problems, whose bits must not depend on how many they are."""
-        if self.steady or self.problems == 1:
-            return self
-        return replace(self, xp=with_steady_sums(self.xp), steady=True)
+        return self if self.problems == 1 else self.with_steady_sums()
+
+    def with_steady_sums(self) -> Self:
+        """Its eager sums are balanced trees, whatever the array's shape and library."""
+        return self if self.steady else replace(self, xp=with_steady_sums(self.xp), steady=True)
 
     def redo(
         self, chosen: Array, result: Tree, solve: Callable[..., Tree], *arguments: Any

@@ -10,7 +10,7 @@ from .rows import all_of, dot, highest
 from .triangular import back_substitute
 
 # Beyond this condition number, weighted problems may need their heavy rows eliminated first.
-_WEIGHTED_CONDITION = 1e6
+_WEIGHTED_CONDITION = 1e4
 # The careful solve calls a column dependent when it is within a few roundings of the others.
 _ROUNDINGS = 16
 

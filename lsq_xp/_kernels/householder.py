@@ -10,7 +10,7 @@ from . import Array, Namespace
 from .matrices import adjoint, or_one, peaks, positions, squares
 from .triangular import invert_upper, solve_upper
 
-# What is left of a row after elimination is noise below this many roundings of its first size.
+# An entry is noise once it is below this many roundings of the largest term that went into it.
 _NOISE = 32
 
 
@@ -24,7 +24,9 @@ class Eliminated(NamedTuple):
     """The pivot row's mask, the vector v and the factor t of each ``I - t v v^H``."""
 
 
-def eliminate(xp: Namespace, matrix: Array, pivots: int, *, drop_noise: bool = False) -> Eliminated:
+def eliminate(
+    xp: Namespace, matrix: Array, pivots: int, *, steps: int | None = None, drop_noise: bool = False
+) -> Eliminated:
     """Triangularise the first `pivots` columns, of which there is at least one.
 
     With `drop_noise`, a row that repeats heavier ones cannot drown lighter rows in its rounding.
@@ -32,14 +34,11 @@ def eliminate(xp: Namespace, matrix: Array, pivots: int, *, drop_noise: bool = F
     row_numbers, column_numbers = positions(xp, matrix, 1), positions(xp, matrix, 2)
     free_rows = xp.ones_like(matrix[:, :, 0], dtype=xp.bool)
     free_columns = xp.ones_like(matrix[:, 0, :pivots], dtype=xp.bool)
-    noise = _NOISE * float(xp.finfo(matrix.dtype).eps) * peaks(xp, matrix[..., :pivots], 2)
+    noise = _NOISE * float(xp.finfo(matrix.dtype).eps)
+    history = xp.where(column_numbers < pivots, xp.abs(matrix), 0.0) if drop_noise else None
     rows, order, reflections = [], [], []
-    for _ in range(min(matrix.shape[1], pivots)):
-        row_peaks = peaks(xp, matrix[..., :pivots], 2)
-        if drop_noise:
-            is_noise = (row_peaks <= noise)[:, :, None] & (column_numbers < pivots)
-            matrix = xp.where(is_noise, 0.0, matrix)
-        unit = or_one(xp, xp.max(row_peaks, axis=1))[:, None, None]
+    for _ in range(steps or min(matrix.shape[1], pivots)):
+        unit = or_one(xp, xp.max(peaks(xp, matrix[..., :pivots], 1), axis=1))[:, None, None]
         sizes = squares(xp, matrix[..., :pivots] / unit, 1)
         j = xp.argmax(xp.where(free_columns, sizes, -1.0), axis=1, keepdims=True)
         column = xp.take_along_axis(matrix, j[:, None, :], axis=2)[..., 0]
@@ -52,7 +51,22 @@ def eliminate(xp: Namespace, matrix: Array, pivots: int, *, drop_noise: bool = F
         vector = xp.where(is_row, column + length, column)[:, :, None]
         factor = (1 / or_one(xp, length * (length + 1)))[:, :, None]
         reflections.append((is_row, vector, factor))
-        matrix = _reflect(xp, matrix, vector, factor)
+        if history is None:
+            matrix = _reflect(xp, matrix, vector, factor)
+        else:
+            # A library's matrix product would add more rounding than the history allows for.
+            change = factor * xp.sum(xp.conj(vector) * matrix, axis=1, keepdims=True)
+            matrix, reach = matrix - vector * change, xp.abs(vector)
+            inherited = reach * (factor * xp.max(reach * history, axis=1, keepdims=True))
+            in_vector = (
+                xp.take_along_axis(history, j[:, None, :], axis=2)
+                / or_one(xp, xp.abs(pivot))[:, :, None]
+            )
+            history = xp.maximum(history, xp.maximum(inherited, in_vector * xp.abs(change)))
+            history = xp.where(column_numbers < pivots, history, 0.0)
+            matrix = xp.where(
+                (xp.abs(matrix) <= noise * history) & ~is_row[:, :, None], 0.0, matrix
+            )
 
         rows.append(xp.take_along_axis(matrix, i[:, :, None], axis=1))
         order.append(j)

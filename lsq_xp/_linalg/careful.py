@@ -6,7 +6,7 @@ It works on exactly rescaled data in the widest dtype, and shrinks the rows to a
 from typing import Any, NamedTuple
 
 from .._arrays.aliases import Array, Namespace
-from .._arrays.libraries import r_factor
+from .._arrays.libraries import r_only
 from .._arrays.status import Status, first_status
 from .._arrays.trees import where_problems
 from .._engine import Engine
@@ -14,14 +14,18 @@ from .._kernels.householder import made_regular, solve_stiff
 from .._kernels.matrices import adjoint, identity_like, lengths, or_one, peaks, squares
 from .._kernels.triangular import invert_upper, solve_upper
 from .rank import RowSpace, Yardstick, row_space, shortest, yardstick
-from .reduction import Reduced, by_householder, by_pivoting, reduce_slabs
+from .reduction import Reduced, by_householder, reduce_slabs
 from .refinement import refine
 from .scaled import Survey, penalties, scaled_slabs, survey, weighted_slabs
+from .stiff import reduce_stiff
 from .system import Solution, System, slab_size
 
-# Weights are suspected of causing a condition number above the first of these, and are taken to
-# if it falls by the second without them.
-_SUSPECT_CONDITION, _BLAME = 1e4, 16
+# Plain Householder loses up to the ratio of the weights. That is always acceptable below the first
+# of these, and below the second unless the problem is ill conditioned as well.
+_SIMILAR_WEIGHTS, _STIFF_WEIGHTS = 2**10, 2**20
+_ILL_CONDITIONED = 1e4
+# The weights are to blame for a condition number that falls by this factor without them.
+_BLAME = 16
 # About so many arrays of a slab's size are alive at once.
 _COPIES = 8
 
@@ -81,10 +85,11 @@ def _solve_sound(engine: Engine, system: System, units: Survey) -> tuple[Array, 
     else:
         answer = _solve_reduced(engine, system, units, reduced)
         if system.selection.weights is not None:
-            ill = (answer.rank < size) | (answer.condition > _SUSPECT_CONDITION)
-            answer = engine.redo(
-                units.weights_differ & ill, answer, _try_stiff, system, units, answer
+            ill = (answer.rank < size) | (answer.condition > _ILL_CONDITIONED)
+            stiff = (units.weight_ratio > _STIFF_WEIGHTS) | (
+                ill & (units.weight_ratio > _SIMILAR_WEIGHTS)
             )
+            answer = engine.redo(stiff, answer, _solve_stiff, system, units, reduced.r)
         x, rss, rank = answer.x, answer.rss, answer.rank
         # Data that is narrower than the arithmetic has had twice its precision already.
         if system.refine and engine.widest_dtype == engine.dtype:
@@ -102,7 +107,7 @@ def _triangular_root(engine: Engine, root: Array, units: Survey) -> Array:
     """With the same product, in the caller's units. It means nothing unless the rank is full."""
     xp = engine.xp
     flipped = xp.matrix_transpose(xp.flip(xp.where(xp.isfinite(root), root, 0.0), axis=1))
-    root = xp.flip(xp.matrix_transpose(r_factor(xp, flipped)), axis=(1, 2))
+    root = xp.flip(xp.matrix_transpose(r_only(xp, flipped)), axis=(1, 2))
     unit = units.a_units * xp.sqrt(units.weight_unit)[:, None]
     return xp.astype(root / unit[:, :, None], engine.dtype)
 
@@ -150,28 +155,29 @@ def _solve_by_svd(engine: Engine, reduced: Reduced, stick: Yardstick) -> _Answer
     return _Answer(x, rss, space.rank, space.condition, root, basis, stiff)
 
 
-def _try_stiff(engine: Engine, system: System, units: Survey, answer: _Answer) -> _Answer:
-    """Rows of small weight still fix what the heavy ones leave open, so rank ignores weights."""
+def _solve_stiff(engine: Engine, system: System, units: Survey, weighted_r: Array) -> _Answer:
+    """Light rows still fix what the heavy ones leave open, so the rank may ignore the weights."""
     xp = engine.xp
+
+    def analyse(r: Array) -> tuple[RowSpace, Yardstick]:
+        stick = yardstick(engine, system, r, units.a_units)
+        return row_space(engine, r, stick), stick
+
     unweighted = ((a, b[..., :0]) for a, b, _ in scaled_slabs(engine, system, units))
-    r = reduce_slabs(xp, unweighted).r
-    stick = yardstick(engine, system, r, units.a_units)
-    space = row_space(engine, r, stick)
-    as_good = (space.rank == answer.rank) & (_BLAME * space.condition < answer.condition)
-    stiff = (space.rank > answer.rank) | as_good
-    return engine.redo(stiff, answer, _solve_stiff, system, units, space, stick)
+    without, with_weights = analyse(reduce_slabs(xp, unweighted).r), analyse(weighted_r)
+    gained, ratio = (
+        without[0].rank - with_weights[0].rank,
+        without[0].condition / with_weights[0].condition,
+    )
+    no_worse = (gained > 0) | ((gained == 0) & (ratio < _BLAME))
+    space, stick = where_problems(xp, no_worse, without, with_weights)
 
-
-def _solve_stiff(
-    engine: Engine, system: System, units: Survey, space: RowSpace, stick: Yardstick
-) -> _Answer:
-    xp = engine.xp
-    reduced = reduce_slabs(xp, weighted_slabs(engine, system, units), by_pivoting)
+    reduced = reduce_stiff(engine, system, units)
     within_rank = (reduced.r / stick.divisors[:, None, :]) @ adjoint(xp, space.vh)
     z, rss, root = solve_stiff(xp, within_rank, reduced.c)
     x, lift, basis = shortest(engine, space, stick, z)
-    stiff = xp.ones_like(space.rank, dtype=xp.bool)
-    answer = _Answer(x, rss + reduced.rest, space.rank, space.condition, lift @ root, basis, stiff)
+    blamed = (gained > 0) | ((gained == 0) & (_BLAME * ratio < 1))
+    answer = _Answer(x, rss + reduced.rest, space.rank, space.condition, lift @ root, basis, blamed)
     return _with_ridge(engine, system, units, reduced, answer, stiff=True)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .._arrays.aliases import Array, Namespace
-from .._arrays.libraries import r_factor
+from .._arrays.libraries import r_only
 from .._engine import Engine, Rows
 from .._kernels import Column, Value
 from .._kernels.certificate import in_range
@@ -21,6 +21,7 @@ Factors = tuple[Array, Array]
 _ROUNDINGS = 256
 # A second factor this close to the identity proves that the first Q was well conditioned.
 _NEAR_IDENTITY = 0.05
+_LARGE = 2.0**-20
 
 
 def automatic(engine: Engine, a: Array, mode: str) -> Factors:
@@ -43,11 +44,18 @@ def automatic(engine: Engine, a: Array, mode: str) -> Factors:
 def householder(engine: Engine, a: Array, mode: str) -> Factors:
     """The library's own, which loops over the matrices."""
     xp, (_, rows, size) = engine.xp, a.shape
-    a, finite = _without_non_finite(xp, a)
+    a, finite, peak = _without_non_finite(xp, a)
+    # LAPACK's reflections overflow just below the top of the range.
+    units = xp.where(
+        xp.max(peak, axis=1) > _LARGE * float(xp.finfo(peak.dtype).max),
+        1 / _LARGE,
+        xp.ones_like(peak[:, 0]),
+    )
+    a = a / units[:, None, None] if xp.any(units > 1) else a
     if rows > block_rows(size):
         # Sums over so many rows would drift in float32.
         a = xp.astype(a, engine.widest_dtype, copy=False)
-    q, r = (_no_columns(engine, a), r_factor(xp, a)) if mode == "r" else xp.linalg.qr(a, mode=mode)
+    q, r = (_no_columns(engine, a), r_only(xp, a)) if mode == "r" else xp.linalg.qr(a, mode=mode)
     q, r = (xp.astype(factor, engine.dtype, copy=False) for factor in (q, r))
     diagonal = xp.real(xp.linalg.diagonal(r))
     signs = xp.where(diagonal < 0, -1.0, xp.ones_like(diagonal))
@@ -56,7 +64,9 @@ def householder(engine: Engine, a: Array, mode: str) -> Factors:
         signs = xp.concat([signs, ones], axis=1)
     signs = xp.where(finite[:, None], signs, xp.nan)
     # Adding zero turns the -0.0 below the diagonal back into 0.0.
-    return q if mode == "r" else q * signs[:, None, :], r * signs[:, :, None] + 0.0
+    return q if mode == "r" else q * signs[:, None, :], r * (signs * units[:, None])[
+        :, :, None
+    ] + 0.0
 
 
 def gram_schmidt(engine: Engine, a: Array, mode: str, method: str) -> Factors:
@@ -74,12 +84,11 @@ def _no_columns(engine: Engine, a: Array) -> Array:
     return engine.xp.empty((*a.shape[:2], 0), dtype=engine.dtype, device=engine.device)
 
 
-def _without_non_finite(xp: Namespace, a: Array) -> tuple[Array, Array]:
-    """LAPACK may raise or hang on them."""
-    finite = xp.all(xp.isfinite(a), axis=(1, 2))
-    if xp.all(finite):
-        return a, finite
-    return xp.where(finite[:, None, None], a, 0.0), finite
+def _without_non_finite(xp: Namespace, a: Array) -> tuple[Array, Array, Array]:
+    """LAPACK may raise or hang on them. Also which matrices were finite, and their column peaks."""
+    peak = peaks(xp, a, 1)
+    finite = xp.all(xp.isfinite(peak), axis=1)
+    return a if xp.all(finite) else xp.where(finite[:, None, None], a, 0.0), finite, peak
 
 
 def _orthogonalise(xp: Namespace, columns: list[Column], method: str, with_q: bool) -> Any:
@@ -102,8 +111,8 @@ def _gram_schmidt(engine: Engine, a: Array, method: str, mode: str) -> tuple[Arr
 
 def _rescaled_gram_schmidt(engine: Engine, a: Array, mode: str, method: str) -> Factors:
     xp = engine.xp
-    a, finite = _without_non_finite(xp, a)
-    units = power_of_two(xp, peaks(xp, a, 1))[:, None, :]
+    a, finite, peak = _without_non_finite(xp, a)
+    units = power_of_two(xp, peak)[:, None, :]
     q, r, _ = _gram_schmidt(engine, a / units, method, mode)
     spoilt = xp.where(finite[:, None, None], xp.ones_like(units[:, :, :1]), xp.nan)
     return q * spoilt, r * units * spoilt
@@ -151,6 +160,6 @@ def _r_by_cholesky(engine: Engine, a: Array) -> Array:
 
 def _divide_matrix(engine: Engine, a: Array, r: Array) -> Array:
     xp = engine.xp
-    a, _ = _without_non_finite(xp, xp.astype(a, r.dtype, copy=False))
+    a = _without_non_finite(xp, xp.astype(a, r.dtype, copy=False))[0]
     q = solve_lower(xp, xp.matrix_transpose(r), xp.matrix_transpose(a))
     return xp.astype(xp.matrix_transpose(q), engine.dtype)

@@ -21,7 +21,7 @@ class Yardstick(NamedTuple):
 
     divisors: Array
     relative: Array
-    absolute: float
+    absolute: Array
     units: Array
     """The length of each divisor in the caller's units, up to a common factor."""
     nonzero: Array
@@ -46,8 +46,12 @@ def yardstick(engine: Engine, system: System, r: Array, a_units: Array) -> Yards
         # A centred column still carries the rounding of the values that it had before.
         before = xp.abs(system.offsets) / a_units * (divisors * a_units)[:, :1]
         divisors = divisors + before * (absolute / (arithmetic + absolute))
+    floor = xp.full_like(relative, absolute)
+    if system.ridge is not None:
+        # A ridge makes the problem well posed for the numbers as stored.
+        floor = xp.where(system.ridge[:, None] > 0, 0.0, floor)
     if system.rule.rtol is not None:
-        relative, absolute = xp.zeros_like(relative) + system.rule.rtol[:, None], 0.0
+        relative, floor = 0 * relative + system.rule.rtol[:, None], 0 * floor
 
     largest = xp.max(xp.where(nonzero, a_units, 0.0), axis=1, keepdims=True)
     smallest = xp.min(xp.where(nonzero, a_units, xp.inf), axis=1, keepdims=True)
@@ -57,7 +61,7 @@ def yardstick(engine: Engine, system: System, r: Array, a_units: Array) -> Yards
     if not system.rule.scale_columns:
         divisors, units = longest * (middle / a_units), xp.zeros_like(units) + longest
     divisors, units = xp.where(nonzero, divisors, 1.0), xp.where(nonzero, units, longest)
-    return Yardstick(divisors, relative, absolute, units, nonzero)
+    return Yardstick(divisors, relative, floor, units, nonzero)
 
 
 class RowSpace(NamedTuple):

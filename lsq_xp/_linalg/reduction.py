@@ -7,11 +7,10 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from .._arrays.aliases import Array, Namespace
-from .._arrays.libraries import r_factor
+from .._arrays.libraries import r_only
 from .._engine import Engine, Rows
 from .._kernels import Column
 from .._kernels.gram_schmidt import condensed_rows, modified
-from .._kernels.householder import eliminate
 from .._kernels.matrices import adjoint, squares
 from .system import block_rows
 
@@ -74,29 +73,17 @@ def by_householder(xp: Namespace, a: Array, b: Array) -> Reduced:
         q, r = xp.linalg.qr(a)
         c = adjoint(xp, q) @ b
         return Reduced(r, c, squares(xp, b - q @ c, 1))
-    both = r_factor(xp, xp.concat([a, b], axis=2))
+    both = r_only(xp, xp.concat([a, b], axis=2))
     rows = min(size, a.shape[1])
     rest = squares(xp, both[:, rows:, size:], 1)
     return Reduced(both[:, :rows, :size], both[:, :rows, size:], rest)
 
 
-def by_pivoting(xp: Namespace, a: Array, b: Array) -> Reduced:
-    """For rows of very different sizes. The columns keep their order, so r is not triangular."""
-    size = a.shape[2]
-    rows, _, rest, _ = eliminate(xp, xp.concat([a, b], axis=2), size, drop_noise=True)
-    return Reduced(rows[..., :size], rows[..., size:], squares(xp, rest, 1))
-
-
-Factorise = Callable[[Namespace, Array, Array], Reduced]
-
-
-def reduce_rows(
-    xp: Namespace, a: Array, b: Array, factorise: Factorise = by_householder
-) -> Reduced:
+def reduce_rows(xp: Namespace, a: Array, b: Array) -> Reduced:
     count, rows, size = a.shape
     block = block_rows(size)
     if rows <= block:
-        return factorise(xp, a, b)
+        return by_householder(xp, a, b)
     blocks = -(-rows // block)
     block = -(-rows // blocks)
 
@@ -105,33 +92,31 @@ def reduce_rows(
             array = xp.concat([array, xp.zeros_like(array[:, :missing, :])], axis=1)
         return xp.reshape(array, (count * blocks, block, array.shape[2]))
 
-    r, c, rest = factorise(xp, cut(a), cut(b))
+    r, c, rest = by_householder(xp, cut(a), cut(b))
     r, c = (xp.reshape(each, (count, blocks * size, each.shape[2])) for each in (r, c))
-    merged = reduce_rows(xp, r, c, factorise)
+    merged = reduce_rows(xp, r, c)
     rest = xp.sum(xp.reshape(rest, (count, blocks, b.shape[2])), axis=1)
     return merged._replace(rest=merged.rest + rest)
 
 
-def merge(xp: Namespace, parts: list[Reduced], factorise: Factorise = by_householder) -> Reduced:
+def merge(xp: Namespace, parts: list[Reduced]) -> Reduced:
     """The reduction of all the rows that the parts stand for."""
     if len(parts) == 1:
         return parts[0]
     r, c, rests = zip(*parts, strict=True)
-    merged = reduce_rows(xp, xp.concat(r, axis=1), xp.concat(c, axis=1), factorise)
+    merged = reduce_rows(xp, xp.concat(r, axis=1), xp.concat(c, axis=1))
     return merged._replace(rest=sum(rests, merged.rest))
 
 
-def reduce_slabs(
-    xp: Namespace, slabs: Iterable[tuple[Array, Array]], factorise: Factorise = by_householder
-) -> Reduced:
+def reduce_slabs(xp: Namespace, slabs: Iterable[tuple[Array, Array]]) -> Reduced:
     """Merge like a counter in base 8, which keeps both the memory and the tree's depth small."""
     levels: list[list[Reduced]] = [[]]
     for a, b in slabs:
-        levels[0].append(reduce_rows(xp, a, b, factorise))
+        levels[0].append(reduce_rows(xp, a, b))
         for depth, level in enumerate(levels):
             if len(level) == 8:
                 if depth + 1 == len(levels):
                     levels.append([])
-                levels[depth + 1].append(merge(xp, level, factorise))
+                levels[depth + 1].append(merge(xp, level))
                 level.clear()
-    return merge(xp, [part for level in levels for part in level], factorise)
+    return merge(xp, [part for level in levels for part in level])

@@ -25,6 +25,7 @@ def _slope(engine: Engine, system: System, units: Survey, x: Doubled) -> tuple[A
     slope = xp.zeros_like(x[0]), xp.zeros_like(x[0])
     rss = xp.zeros_like(x[0][:, 0, :])
     for a, b, weights in scaled_slabs(engine, system, units):
+        weights = None if weights is None else weights / units.weight_unit[:, None, None]
         if engine.is_complex:
             a, b = xp.concat([_stacked(xp, a), _stacked(xp, a * 1j)], axis=2), _stacked(xp, b)
             weights = None if weights is None else xp.concat([weights, weights], axis=1)

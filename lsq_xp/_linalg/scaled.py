@@ -11,9 +11,6 @@ from .._kernels.matrices import peaks, power_of_two
 from .._kernels.summary import has_bad_weights
 from .system import Slab, System, slabs
 
-# Weights within this factor of each other cost no accuracy worth another pass.
-_SIMILAR_WEIGHTS = 2**10
-
 
 class Survey(NamedTuple):
     status: Array
@@ -22,7 +19,8 @@ class Survey(NamedTuple):
     a_units: Array
     b_units: Array
     weight_unit: Array
-    weights_differ: Array
+    """A power of four, so that its root is exact too."""
+    weight_ratio: Array
 
 
 def survey(engine: Engine, system: System) -> Survey:
@@ -42,7 +40,7 @@ def survey(engine: Engine, system: System) -> Survey:
 
     invalid = has_bad_weights(xp, lightest, heaviest)
     non_finite = ~xp.all(xp.isfinite(a_peaks), axis=1)
-    weight_unit = power_of_two(xp, heaviest)
+    weight_unit = power_of_two(xp, xp.sqrt(heaviest)) ** 2
     if system.ridge is not None:
         ridge = xp.astype(system.ridge, a_peaks.dtype)
         invalid = invalid | has_bad_weights(xp, ridge, ridge)
@@ -53,23 +51,27 @@ def survey(engine: Engine, system: System) -> Survey:
         power_of_two(xp, a_peaks),
         power_of_two(xp, b_peaks),
         weight_unit,
-        heaviest > _SIMILAR_WEIGHTS * lightest,
+        heaviest / lightest,
     )
 
 
 def scaled_slabs(engine: Engine, system: System, units: Survey) -> Iterator[Slab]:
-    """The rows in those units. Sides that are not finite become zero."""
-    xp = engine.xp
+    """`a` and `b` in those units. Sides that are not finite become zero."""
     for a, b, weights in slabs(engine, system):
         if b.shape[2] > 1:
-            b = xp.where(units.finite_sides[:, None, :], b, 0.0)
-        weights = None if weights is None else weights / units.weight_unit[:, None, None]
+            b = engine.xp.where(units.finite_sides[:, None, :], b, 0.0)
         yield Slab(a / units.a_units[:, None, :], b / units.b_units[:, None, :], weights)
 
 
 def weighted_slabs(engine: Engine, system: System, units: Survey) -> Iterator[tuple[Array, Array]]:
+    xp = engine.xp
     for a, b, weights in scaled_slabs(engine, system, units):
-        root = None if weights is None else engine.xp.sqrt(weights)
+        # The ratio of two weights may underflow where that of their roots does not.
+        root = (
+            None
+            if weights is None
+            else xp.sqrt(weights) / xp.sqrt(units.weight_unit)[:, None, None]
+        )
         yield (a, b) if root is None else (a * root, b * root)
 
 

@@ -9,14 +9,14 @@ from .._arrays.inputs import accept
 from .._arrays.libraries import quietly
 from .._arrays.shapes import omits, with_a_row
 from .._arrays.status import Status, check_status, first_status, has_no_answer
-from .._arrays.trees import map_arrays
+from .._arrays.trees import blank_problems, map_arrays
 from .._engine import Engine
 from .._kernels import Column
-from .._kernels.matrices import lengths, or_one, squares
 from .._kernels.rows import Selection
 from .frame import Data, Frame, measure, rss_from, run_stages
-from .principal import TIE, Principal, common_scale, r_of_stages, singular
+from .principal import Principal, common_scale, r_of_stages
 from .sides import Sides
+from .tls_careful import from_tall, from_wide
 
 
 class TlsResult(NamedTuple):
@@ -112,35 +112,10 @@ def _solve_batch(engine: Engine, stages: _Stages, data: Data, selection: Selecti
     xp = engine.xp
     frame = measure(engine, map_arrays(xp.abs, data) if engine.is_complex else data, selection)
     r = r_of_stages(engine, stages, frame, data, selection)
-    sizes, vh = singular(engine, r, complete=False)
-    kept = vh.shape[1]
-
-    # To first order, rounding each column moves a singular value by its `noise`, and turns the
-    # last vector towards another by `turn`.
-    noise = TIE * engine.eps * xp.sum(xp.abs(vh) * lengths(xp, r, 1)[:, None, :], axis=2)
-    least = sizes[:, -1:]
-    sizes = sizes[:, :kept]
-    least_noise = noise[:, -1:] if kept == stages.width else xp.max(noise, axis=1, keepdims=True)
-    apart = sizes - least > noise + least_noise
-    turn = (least_noise + noise * least / or_one(xp, sizes)) / (sizes - least)
-    last = vh[:, :, -1]
-    doubt = xp.sum(xp.where(apart, xp.abs(last) * turn, 0.0), axis=1)
-
-    # The shortest solution comes from projecting b's axis on all the vectors that tie.
-    def projected(chosen: Array) -> Array:
-        share = xp.where(chosen, last, 0.0)
-        return xp.sum(xp.conj(vh) * share[:, :, None], axis=1)
-
-    if kept == stages.width:
-        direction = projected(~apart)
-    else:
-        axis = xp.astype(
-            xp.arange(stages.width, device=engine.device) == stages.width - 1, vh.dtype
-        )
-        direction, doubt = axis - projected(apart), doubt + (TIE * engine.eps) ** 0.5
-    solvable = xp.sqrt(squares(xp, direction, 1)) > doubt
-    tied = xp.count_nonzero(apart, axis=1) < stages.width - 1
-    x = xp.astype(-direction[:, :-1] / direction[:, -1:], engine.dtype)
+    x, least, solvable, tied = (from_wide if r.shape[1] < stages.width - 1 else from_tall)(
+        engine, r
+    )
+    x = xp.astype(x, engine.dtype)
     status = first_status(
         xp,
         (frame.status != Status.OK, frame.status),
@@ -148,7 +123,5 @@ def _solve_batch(engine: Engine, stages: _Stages, data: Data, selection: Selecti
         (tied, Status.NOT_UNIQUE),
     )
     scale = xp.max(frame.extents, axis=1)
-    rss = rss_from(xp, frame, xp.astype(least[:, 0], scale.dtype) * scale)
-    failed = has_no_answer(status)
-    x = xp.where(failed[:, None], xp.nan, x)
-    return TlsResult(x, xp.where(failed, xp.nan, rss), status)
+    rss = rss_from(xp, frame, xp.astype(least, scale.dtype) * scale)
+    return TlsResult(*blank_problems(xp, has_no_answer(status), (x, rss)), status)

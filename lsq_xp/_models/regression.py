@@ -101,6 +101,14 @@ def _write_out(
 def _fit_matrix(
     engine: Engine, stages: Regression, data: Data, selection: Selection, solver: Any
 ) -> Fitted:
+    """The design is written out, so only for some problems at a time."""
+    size = stages.width * data[0].shape[1]
+    return engine.in_batches(size, _fit_batch, stages, data, selection, solver)
+
+
+def _fit_batch(
+    engine: Engine, stages: Regression, data: Data, selection: Selection, solver: Any
+) -> Fitted:
     frame = measure(engine, data, selection, stages.centred, stages.fewest_rows)
     (a, b, used), offsets = engine.run_blocks(
         _write_out, stages, frame, Rows(data), Rows(selection)

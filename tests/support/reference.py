@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 
 from lsq_xp._arrays.trees import arrays_in
 
-DIGITS = 200
+DIGITS = 400
 
 
 def _exact(array):
