@@ -45,7 +45,13 @@ VALUE_ERRORS = {
     "max_trials is 0; pass an int from 1": lambda: lx.ransac(
         lx.Line(), A, threshold=1, max_trials=0
     ),
-    "pass the largest residual of an inlier": lambda: lx.ransac(lx.Line(), A),
+    "pass both with shape": lambda: lx.fit(lx.Affine(), A, A[:, :2]),
+    "src has 3 coordinates in each row; pass": lambda: lx.fit(lx.Homography(), A, A),
+    "pass an axis too": lambda: lx.Plane(max_angle=0.1),
+    "in radians": lambda: lx.Plane(axis=(0, 0, 1), max_angle=10),
+    "not all zero": lambda: lx.Plane(axis=(0, 0)),
+    "pass an axis of 3": lambda: lx.fit(lx.Plane(axis=(0, 1)), A),
+    "max_models is 0": lambda: lx.ransac_many(lx.Line(), A, max_models=0, min_inliers=2),
     "degree is -1; pass an int of at least 0": lambda: lx.Polynomial(-1),
     "with d >= 2": lambda: lx.fit(lx.Plane(), ONE),
     "or fit a Sphere": lambda: lx.fit(lx.Circle(), A),

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import lsq_xp as lx
 from lsq_xp import Status
 from lsq_xp._fitting import refit
-from lsq_xp._fitting.sampling import Pool, without_replacement
+from lsq_xp._models.sampling import Pool, without_replacement
 
 from .support.reference import assert_same_bits, cluttered_plane
 

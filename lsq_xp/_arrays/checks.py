@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection
 from numbers import Integral, Real
+from typing import Any
 
 import numpy as np
 
@@ -35,3 +36,23 @@ def check_fraction(name: str, value: object) -> float:
     if not 0 <= float(value) < 1:
         raise ValueError(message)
     return float(value)
+
+
+def check_angle(name: str, value: object) -> float:
+    message = f"{name} is {value!r}; pass an angle in radians, from 0 to pi."
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise TypeError(message)
+    if not 0 <= float(value) <= math.pi:
+        raise ValueError(message)
+    return float(value)
+
+
+def check_direction(name: str, value: Any) -> tuple[float, ...]:
+    message = f"{name} is {value!r}; pass a sequence of finite numbers that are not all zero."
+    try:
+        direction = tuple(map(float, value))
+    except (TypeError, ValueError):
+        raise TypeError(message) from None
+    if not 0 < math.hypot(*direction) < math.inf:
+        raise ValueError(message)
+    return direction

@@ -27,7 +27,7 @@ from .._models.data import (
     hidden_rows,
     rows_and_batch,
 )
-from .._models.protocol import Model
+from .._models.model import Model
 
 # Counts of rows are int32.
 MAX_ROWS = 2**31 - 1
@@ -60,7 +60,7 @@ class FitCall:
         inputs = accept(dict(zip(wanted, data, strict=True)), extras)
         check_unmasked(inputs, "threshold")
         xp = inputs.xp
-        threshold = inputs.arguments["threshold"].array if "threshold" in extras else None
+        threshold = inputs.arguments["threshold"].array if "threshold" in inputs.arguments else None
         others = {} if threshold is None else {"threshold": threshold.shape}
         rows, batch = rows_and_batch(inputs, wanted, others)
         if rows > MAX_ROWS:
@@ -82,7 +82,9 @@ class FitCall:
     def close(self, result: Any) -> Any:
         xp = self.inputs.xp
         if self.anchor is not None:
-            anchor = xp.broadcast_to(self.anchor, (self.engine.problems, self.anchor.shape[1]))
+            *batch, _ = result.params.anchor.shape
+            anchor = self.anchor if len(batch) == 1 else self.anchor[:, None, :]
+            anchor = xp.broadcast_to(anchor, (*batch, self.anchor.shape[1]))
             params = result.params._replace(anchor=xp.asarray(anchor, copy=True))
             result = result._replace(params=params)
         return self.inputs.give_back(unflatten(xp, result, self.batch))
@@ -91,7 +93,7 @@ class FitCall:
 def _check_model(model: Any, count: int) -> None:
     if isinstance(model, type):
         raise TypeError(f"model is the class {model.__name__}; pass an instance of it.")
-    if not hasattr(model, "inputs"):
+    if not isinstance(model, Model):
         raise TypeError(
             f"The first argument is of type {type(model).__name__}; pass a model, such as "
             "lsq_xp.Plane() or lsq_xp.Polynomial(1), and then its data."

@@ -6,7 +6,7 @@ from .._arrays.aliases import Array, ArrayLike
 from .._arrays.checks import check_flag
 from .._arrays.libraries import quietly
 from .._arrays.status import Status, check_status
-from .._models.protocol import Model
+from .._models.model import Model
 from .call import FitCall
 
 

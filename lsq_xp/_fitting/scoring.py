@@ -6,11 +6,14 @@ A row within the threshold gains ``weight * (1 - (residual / threshold)^2)``, an
 from typing import Any, NamedTuple
 
 from .._arrays.aliases import Array, Namespace
+from .._arrays.trees import arrays_in, concatenate, spans, take_rows
 from .._engine import Candidates, Engine, Rows, rounds_like_eager
 from .._kernels import Column, Value
 from .._kernels.rows import all_of, at_least, count, select, total
 from .._linalg.frame import Data
-from .._models.protocol import Model
+from .._models.model import Model
+
+_MOST_PARTIAL_SUMS = 2**20
 
 
 class Evidence(NamedTuple):
@@ -19,6 +22,10 @@ class Evidence(NamedTuple):
     data: Data
     weights: Array | None
     used: Array | None
+
+    @property
+    def rows(self) -> int:
+        return int(self.data[0].shape[1])
 
 
 class Scale(NamedTuple):
@@ -29,34 +36,53 @@ class Scale(NamedTuple):
 
 def _judge(
     xp: Namespace, model: Model, params: Any, evidence: Evidence, scale: Scale
-) -> tuple[Column, Column, Value]:
+) -> tuple[Column, Column, Value, Value]:
     residual = model.residual(xp, params, evidence.data)
     inliers = all_of([xp.abs(residual) <= scale.threshold, evidence.used])
     tiny = float(xp.finfo(residual.dtype).smallest_normal)
     ratio = residual * (1.0 / at_least(xp, scale.threshold, tiny))
-    gain = 1.0 - ratio * ratio
+    gain, vote = 1.0 - ratio * ratio, xp.ones_like(ratio)
     if evidence.weights is not None:
-        gain = gain * (evidence.weights * (1.0 / at_least(xp, scale.heaviest, tiny)))
-    return residual, inliers, total(xp, select(xp, inliers, gain))
+        vote = evidence.weights * (1.0 / at_least(xp, scale.heaviest, tiny))
+        gain = gain * vote
+    return (
+        residual,
+        inliers,
+        total(xp, select(xp, inliers, gain)),
+        total(xp, select(xp, inliers, vote)),
+    )
 
 
-def _score(xp: Namespace, model: Model, params: Any, evidence: Evidence, scale: Scale) -> Any:
-    _, inliers, gain = _judge(xp, model, params, evidence, scale)
-    return gain, count(xp, inliers)
+def _score(
+    xp: Namespace, model: Model, params: Any, evidence: Evidence, scale: Scale
+) -> list[Value]:
+    return list(_judge(xp, model, params, evidence, scale)[2:])
 
 
-def score(
-    engine: Engine, model: Model, candidates: Any, evidence: Evidence, scale: Scale
-) -> tuple[Array, Array]:
-    """The gain and the number of inliers of each candidate."""
-    blocks = engine.run_blocks(_score, model, Candidates(candidates), Rows(evidence), scale)
-    gain, inliers = (_over_blocks(engine.xp, each, 2) for each in blocks)
-    return gain, inliers
+def sum_for_candidates(
+    engine: Engine, kernel: Any, model: Model, candidates: Any, evidence: Evidence, values: Any
+) -> Array:
+    """``kernel(xp, model, params, evidence, values)`` over all rows, for each candidate."""
+
+    def some(span: slice) -> Array:
+        chosen = Candidates(take_rows(candidates, span))
+        return _over_blocks(
+            engine.xp, engine.run_blocks(kernel, model, chosen, Rows(evidence), values), 2
+        )
+
+    groups = spans(next(arrays_in(candidates)).shape[1], _MOST_PARTIAL_SUMS * 256 // evidence.rows)
+    return concatenate(engine.xp, [some(span) for span in groups], axis=1)
+
+
+def score(engine: Engine, model: Model, candidates: Any, evidence: Evidence, scale: Scale) -> Array:
+    """For each candidate, its gain and its support: the weight of its inliers."""
+    return sum_for_candidates(engine, _score, model, candidates, evidence, scale)
 
 
 class Verdict(NamedTuple):
     inliers: Array
     gain: Array
+    support: Array
     rss: Array
     n_inliers: Array
     changes: Array
@@ -65,18 +91,13 @@ class Verdict(NamedTuple):
 
 @rounds_like_eager
 def _classify(
-    xp: Namespace,
-    model: Model,
-    params: Any,
-    evidence: Evidence,
-    scale: Scale,
-    before: Column | None,
+    xp: Namespace, model: Model, params: Any, evidence: Evidence, scale: Scale, before: Column
 ) -> Any:
-    residual, inliers, gain = _judge(xp, model, params, evidence, scale)
+    residual, inliers, gain, support = _judge(xp, model, params, evidence, scale)
     weighted = residual if evidence.weights is None else residual * evidence.weights
-    changed = inliers if before is None else (inliers & ~before) | (before & ~inliers)
+    changed = (inliers & ~before) | (before & ~inliers)
     rss = total(xp, select(xp, inliers, weighted * residual))
-    return Rows(inliers), (gain, rss, count(xp, inliers), count(xp, changed))
+    return Rows(inliers), (gain, support, rss, count(xp, inliers), count(xp, changed))
 
 
 def classify(
@@ -85,16 +106,21 @@ def classify(
     params: Any,
     evidence: Evidence,
     scale: Scale,
-    before: Array | None,
+    before: Array | None = None,
 ) -> Verdict:
     """The inliers are exactly those by ``params.residuals``, on every route."""
+    xp = engine.xp
+    if before is None:
+        before = xp.zeros(
+            (params.anchor.shape[0], evidence.rows), dtype=xp.bool, device=engine.device
+        )
     inliers, blocks = engine.run_blocks(
         _classify, model, params, Rows(evidence), scale, Rows(before)
     )
-    return Verdict(inliers, *(_over_blocks(engine.xp, each, 1) for each in blocks))
+    return Verdict(inliers, *(_over_blocks(xp, each, 1) for each in blocks))
 
 
 def _over_blocks(xp: Namespace, array: Array, axis: int) -> Array:
     if array.shape[axis] == 1:
-        return array[..., 0]
+        return xp.squeeze(array, axis=axis)
     return xp.astype(xp.sum(array, axis=axis), array.dtype, copy=False)

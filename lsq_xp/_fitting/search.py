@@ -2,62 +2,89 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from .._arrays.aliases import Array, Namespace
-from .._arrays.trees import count_problems, map_arrays, where_problems
+from .._arrays.trees import concatenate, count_problems, map_arrays
 from .._engine import Engine
-from .._models.protocol import Model
-from .sampling import Pool, Table, draw, gather, with_replacement, without_replacement
-from .scoring import Evidence, Scale, score
+from .._kernels.matrices import positions
+from .._models.model import Model
+from .._models.sampling import Pool, Table, draw, draw_samples, gather, with_replacement
+from .scoring import Evidence
 
 _FIRST_ROUND, _LARGEST_ROUND = 32, 1024
-# A problem of many rows tries each candidate on this many first.
-_PREVIEW_ROWS, _FEWEST_TO_PREVIEW = 1024, 4096
-# No row gains more than 1, so the root of a preview's gain has a standard deviation below 0.5.
-# A candidate this far behind another is the better of the two less than once in 4,000 times.
-_PREVIEW_MARGIN = 2.5
 
 
-class Problem(NamedTuple):
-    evidence: Evidence
-    scale: Scale
-    pool: Pool
+class Budget(NamedTuple):
+    confidence: float
+    max_trials: int
+    seed: int
+    stream: int = 0
+    """Which of the seed's searches this is."""
 
 
 class Best(NamedTuple):
+    """The leading candidates so far, along axis 1."""
+
     params: Any
-    gain: Array
-    """Negative while no sample has given a shape."""
-    n_inliers: Array
+    notes: Array
+    """What the judge made of each. The first are its merits, and are negative for no shape."""
     trials: Array
-    valid_trials: Array
+    counted: Array
+    """The trials whose samples were not degenerate."""
+
+
+class Judge(Protocol):
+    """A named tuple of what it needs to know about each problem."""
+
+    @property
+    def kept(self) -> tuple[int, ...]:
+        """How many candidates to keep by each merit."""
+
+    def rate(
+        self, engine: Engine, model: Model, params: Any, best: Best | None
+    ) -> tuple[Any, Array]:
+        """The candidates that are worth keeping, and the notes on them."""
+
+    def needed(self, engine: Engine, best: Best, size: int, confidence: float) -> Array:
+        """How many counted trials each problem should have."""
 
 
 def search(
-    engine: Engine,
-    model: Model,
-    problem: Problem,
-    sound: Array,
-    confidence: float,
-    max_trials: int,
-    seed: int,
+    engine: Engine, model: Model, data: Any, pool: Pool, judge: Judge, sound: Array, budget: Budget
 ) -> Best:
-    xp, data = engine.xp, problem.evidence.data
-    size, table, preview = model.sample_size(data), Table(engine, seed, 0), None
-    if data[0].shape[1] >= _FEWEST_TO_PREVIEW:
-        picks = with_replacement(xp, Table(engine, seed, 1).next(_PREVIEW_ROWS), problem.pool)
-        preview = draw(xp, problem.evidence._replace(used=None), problem.pool, picks)
-
-    rounds, active = _round_sizes(max_trials), sound
-    best = _play(engine.for_subset(), model, problem, preview, table.next(next(rounds), size), None)
+    xp, size = engine.xp, model.sample_size(data)
+    table, rounds = Table(engine, budget.seed, 2 * budget.stream), _round_sizes(budget.max_trials)
+    best = _play(
+        engine.for_subset(), model, data, pool, judge, table.next(next(rounds), size), None
+    )
+    active = sound
     for trials in rounds:
-        active = active & ~is_confident(xp, best, best.n_inliers, problem.pool, size, confidence)
+        active = active & ~has_enough(xp, best, judge.needed(engine, best, size, budget.confidence))
         if not xp.any(active):
             break
-        numbers = table.next(trials, size)
-        best = engine.redo(active, best, _play, model, problem, preview, numbers, best)
+        best = engine.redo(
+            active, best, _play, model, data, pool, judge, table.next(trials, size), best
+        )
     return best
+
+
+def has_enough(xp: Namespace, best: Best, needed: Array) -> Array:
+    return xp.astype(best.counted, needed.dtype) >= needed
+
+
+def trials_needed(
+    xp: Namespace, inliers: Array, rows: Array, size: int, confidence: float
+) -> Array:
+    """For a sample of inliers alone to come up with that confidence, drawn without replacement."""
+    drawn = xp.arange(size, dtype=inliers.dtype, device=inliers.device)
+    inliers, rows = inliers[:, None] - drawn, xp.astype(rows, inliers.dtype)[:, None] - drawn
+    clean = xp.prod(
+        xp.where(inliers > 0, xp.where(inliers < rows, inliers / rows, 1.0), 0.0), axis=1
+    )
+    # A small chance would vanish from 1 - clean.
+    needed = xp.where(clean > 0, math.log1p(-confidence) / xp.log1p(-clean), xp.inf)
+    return xp.where(needed < 1, 1.0, needed)
 
 
 def _round_sizes(max_trials: int) -> Iterator[int]:
@@ -69,87 +96,55 @@ def _round_sizes(max_trials: int) -> Iterator[int]:
         done += trials
 
 
-def is_confident(
-    xp: Namespace, best: Best, n_inliers: Array, pool: Pool, sample_size: int, confidence: float
-) -> Array:
-    """Whether a sample of inliers alone would have come up by now, with that confidence."""
-    dtype = best.gain.dtype
-    drawn = xp.arange(sample_size, dtype=dtype, device=best.gain.device)
-    inliers, rows = (xp.astype(each, dtype)[:, None] - drawn for each in (n_inliers, pool.size))
-    clean = xp.prod(xp.where(inliers > 0, inliers / rows, 0.0), axis=1)
-    # A small chance would vanish from 1 - clean.
-    return xp.astype(best.valid_trials, dtype) * xp.log1p(-clean) <= math.log1p(-confidence)
-
-
 def _play(
     engine: Engine,
     model: Model,
-    problem: Problem,
-    preview: Evidence | None,
+    data: Any,
+    pool: Pool,
+    judge: Judge,
     numbers: Array,
     best: Best | None,
 ) -> Best:
-    _, trials, size = numbers.shape
-    data = problem.evidence.data
-    # A trial holds its sample, and a score for each block of rows.
-    held = size * sum(math.prod(array.shape[2:]) for array in data) + data[0].shape[1] // 256
-    return engine.in_batches(trials * held // 4, _round, model, problem, preview, numbers, best)
+    held = numbers.shape[1] * numbers.shape[2] * sum(math.prod(array.shape[2:]) for array in data)
+    return engine.in_batches(held // 4, _round, model, data, pool, judge, numbers, best)
 
 
 def _round(
     engine: Engine,
     model: Model,
-    problem: Problem,
-    preview: Evidence | None,
+    data: Any,
+    pool: Pool,
+    judge: Judge,
     numbers: Array,
     best: Best | None,
 ) -> Best:
-    xp, count, (_, trials, size) = engine.xp, count_problems(problem), numbers.shape
-    evidence, scale, pool = problem
-    picks = without_replacement(xp, numbers, pool)
-    samples = draw(xp, evidence.data, pool, xp.reshape(picks, (picks.shape[0], trials * size)))
-
-    def as_problems(array: Array) -> Array:
-        array = xp.broadcast_to(array, (count, *array.shape[1:]))
-        return xp.reshape(array, (count * trials, size, *array.shape[2:]))
-
-    proposed = model.propose(engine, map_arrays(as_problems, samples))
-    params, valid = map_arrays(lambda x: xp.reshape(x, (count, trials, *x.shape[1:])), proposed)
-    valid_trials = xp.astype(xp.count_nonzero(valid, axis=1), xp.int32)
-    tried = xp.full_like(valid_trials, trials)
+    xp, count, trials = engine.xp, count_problems((data, pool, judge)), numbers.shape[1]
+    proposed = model.propose(engine, draw_samples(xp, data, pool, numbers, count))
+    params, counts = map_arrays(lambda x: xp.reshape(x, (count, trials, *x.shape[1:])), proposed)
+    counted = xp.astype(xp.count_nonzero(counts, axis=1), xp.int32)
+    tried, rated = xp.full_like(counted, trials), judge.rate(engine, model, params, best)
     if best is not None:
-        tried, valid_trials = tried + best.trials, valid_trials + best.valid_trials
-
-    if preview is not None and count:
-        valid = _promising(engine, model, params, valid, problem, preview, best)
-        most = int(xp.max(xp.count_nonzero(valid, axis=1)))
-        if most == 0 and best is not None:
-            return best._replace(trials=tried, valid_trials=valid_trials)
-        order = xp.argsort(xp.astype(~valid, xp.int8), axis=1, stable=True)
-        params, valid = gather(xp, (params, valid), order[:, : max(most, 1)])
-    gain, inliers = score(engine, model, params, evidence, scale)
-    gain = xp.where(valid, gain, -1.0)
-    winner = gather(xp, (params, gain, inliers), xp.argmax(gain, axis=1, keepdims=True))
-    found = map_arrays(lambda array: array[:, 0, ...], winner)
-    if best is not None:
-        found = where_problems(xp, found[1] > best.gain, found, best[:3])
-    return Best(*found, tried, valid_trials)
+        tried, counted = tried + best.trials, counted + best.counted
+        rated = concatenate(xp, [best[:2], rated], axis=1)
+    return Best(*gather(xp, rated, _leaders(xp, rated[1], judge.kept)), tried, counted)
 
 
-def _promising(
-    engine: Engine,
-    model: Model,
-    params: Any,
-    valid: Array,
-    problem: Problem,
-    preview: Evidence,
-    best: Best | None,
-) -> Array:
-    """The candidates that the preview cannot rule out."""
-    xp = engine.xp
-    gain = xp.where(valid, score(engine, model, params, preview, problem.scale)[0], 0.0)
-    leader = xp.max(gain, axis=1)
-    if best is not None:
-        share = _PREVIEW_ROWS / xp.astype(problem.pool.size, gain.dtype)
-        leader = xp.maximum(leader, best.gain * share)
-    return valid & ~(xp.sqrt(gain) + _PREVIEW_MARGIN < xp.sqrt(leader)[:, None])
+def _leaders(xp: Namespace, notes: Array, kept: tuple[int, ...]) -> Array:
+    """The earliest wins a tie."""
+    leaders = []
+    for column, wanted in enumerate(kept):
+        merits = notes[..., column]
+        for _ in range(wanted):
+            leaders.append(xp.argmax(merits, axis=1, keepdims=True))
+            merits = xp.where(positions(xp, merits, 1) == leaders[-1], -xp.inf, merits)
+    return xp.concat(leaders, axis=1)
+
+
+def preview_of(
+    engine: Engine, evidence: Evidence, pool: Pool, rows: int, budget: Budget
+) -> Evidence:
+    """So many of the rows in use, drawn with replacement."""
+    numbers = Table(engine, budget.seed, 2 * budget.stream + 1).next(rows)
+    return draw(
+        engine.xp, evidence._replace(used=None), pool, with_replacement(engine.xp, numbers, pool)
+    )

@@ -75,6 +75,10 @@ class DualNamespace:
         root = self._xp.sqrt(x.value)
         return x.chained(root, lambda: 0.5 / root)
 
+    def abs(self, x: Dual, /) -> Dual:
+        size = self._xp.abs(x.value)
+        return x.chained(size, lambda: self._xp.where(x.value < 0, -1.0, self._xp.ones_like(size)))
+
     def exp(self, x: Dual, /) -> Dual:
         power = self._xp.exp(x.value)
         return x.chained(power, lambda: power)

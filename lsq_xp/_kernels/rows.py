@@ -53,6 +53,18 @@ def largest(xp: Namespace, values: Iterable[Value]) -> Value:
     return at_least(xp, size, float(xp.finfo(size.dtype).smallest_normal))
 
 
+def length(xp: Namespace, values: Sequence[Value]) -> Value:
+    """The Euclidean length of a list, safe from overflow and underflow."""
+    unit = largest(xp, values)
+    shrunk = [value / unit for value in values]
+    return unit * xp.sqrt(dot(shrunk, shrunk))
+
+
+def localised(point: Sequence[Any], origin: Sequence[Any], scale: Any) -> list[Any]:
+    shrink = 1.0 / scale
+    return [(x - at) * shrink for x, at in zip(point, origin, strict=True)]
+
+
 def best_of(xp: Namespace, scores: Sequence[Value], choices: Sequence[list[Value]]) -> list[Value]:
     """The first choice with the highest score. A later score of NaN never wins."""
     best = [scores[0], *choices[0]]

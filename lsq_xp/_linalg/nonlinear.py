@@ -8,12 +8,13 @@ from .._engine import Engine, Rows
 from .._kernels import Column, Value, marquardt
 from .._kernels.dual import Dual, DualNamespace, constants, variables
 from .._kernels.marquardt import State
-from .._kernels.rows import Selection, dot
+from .._kernels.rows import Selection, all_of, dot
 from .._kernels.triangular import invert_rows, solve_rows
 from .frame import Data, Frame, weigh_in_frame
 from .reduction import then_finish
 
 MAX_ITERATIONS = 200
+_UNDETERMINED = 1e-3
 
 
 class Start(NamedTuple):
@@ -36,6 +37,13 @@ class Minimum(NamedTuple):
     """The length of the weighted residual's own rounding error."""
     resolution: Value
     """The root of the smallest change in the rss that can be seen."""
+
+    def is_determined(self, xp: Namespace) -> Value:
+        """Whether rounding leaves all the parameters as they are, more or less."""
+        return all_of(
+            doubt(xp, each, self.rounding) < _UNDETERMINED * (1.0 + xp.abs(each.value))
+            for each in self.theta
+        )
 
     def status_unless(self, xp: Namespace, failed: Value, code: int) -> Value:
         """The status, given a failure that comes after those of the data itself."""

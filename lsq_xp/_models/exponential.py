@@ -12,10 +12,11 @@ from .._kernels import Column, Value
 from .._kernels.dual import constants
 from .._kernels.rows import Selection
 from .._linalg.frame import Data, Frame, measure
-from .._linalg.nonlinear import Minimum, doubt, minimise
+from .._linalg.nonlinear import Minimum, minimise
 from .exponential_start import find_start
+from .model import Model
 from .params import anchored, describe, evaluate
-from .protocol import Fitted, Input, unless_failed
+from .protocol import NUMBERS, Fitted, Input, Proposed, only_if, unless_failed
 from .regression import Regression
 from .uncertainty import (
     Spread,
@@ -26,9 +27,6 @@ from .uncertainty import (
     standard_errors,
     unknown,
 )
-
-# A rate that rounding alone could change by this part is only on its way to infinity.
-_UNDETERMINED = 1e-3
 
 
 class ExponentialParams(NamedTuple):
@@ -71,7 +69,7 @@ class ExponentialParams(NamedTuple):
 
     def predict(self, x: ArrayLike, /) -> Array:
         """``(..., N)`` for x of that shape, and one value for each problem for a scalar."""
-        return evaluate(_predict, self, {"x": Input()}, [x], predicts=slice(1, 2))
+        return evaluate(_predict, self, {"x": NUMBERS}, [x], predicts=slice(1, 2))
 
     def residuals(self, x: ArrayLike, y: ArrayLike, /) -> Array:
         """y minus the prediction; with ``log=True``, the difference of their logarithms."""
@@ -112,9 +110,8 @@ class _Objective:
 
     def finish(self, xp: Namespace, frame: Frame, context: Any, minimum: Minimum) -> Any:
         level, growth, origin, _, _ = self.params(xp, constants(context), minimum.theta)
-        rate = minimum.theta[1]
-        vague = ~(doubt(xp, rate, minimum.rounding) < _UNDETERMINED * (1.0 + xp.abs(rate.value)))
-        status = minimum.status_unless(xp, vague, Status.NO_SOLUTION)
+        # A rate that is left open is on its way to infinity.
+        status = minimum.status_unless(xp, ~minimum.is_determined(xp), Status.NO_SOLUTION)
         misfit, *values = unless_failed(xp, status, [minimum.misfit, level.value, growth.value])
         root = unless_failed(xp, status, root_of_pair(xp, level, growth))
         spread = Spread(root, noise_from(xp, misfit, frame.rows, 2))
@@ -129,24 +126,25 @@ _OBJECTIVE = _Objective()
 
 
 class _LogStages(Regression):
-    def design(self, xp: Namespace, frame: Frame, data: Data) -> list[Column]:
-        return [xp.ones_like(data[0]), data[0] - frame.origins[0]]
+    def columns(self, xp: Namespace, frame: Frame, data: Data) -> list[Column]:
+        return [xp.ones_like(data[0]), data[0] - frame.origins[0], data[1] - frame.origins[1]]
 
-    def params(self, xp: Namespace, frame: Frame, coefficients: list[Value], spread: Spread) -> Any:
-        level = xp.exp(coefficients[0] + frame.origins[1])
-        return LogExponentialParams(level, coefficients[1], frame.origins[0], spread, [])
+    def params(self, xp: Namespace, frame: Frame, x: list[list[Value]], spread: Spread) -> Any:
+        ((level, growth),) = x
+        level = xp.exp(level + frame.origins[1])
+        return LogExponentialParams(level, growth, frame.origins[0], spread, [])
 
 
-def _through(xp: Namespace, log: bool, x: list[Value], y: list[Value]) -> tuple[Any, Value]:
+def _through(xp: Namespace, log: bool, x: list[Value], y: list[Value]) -> Proposed:
     growth = xp.log(y[1] / y[0]) / (x[1] - x[0])
-    params = (LogExponentialParams if log else ExponentialParams)(
-        y[0], growth, x[0], unknown(2), []
-    )
-    return params, xp.isfinite(growth) & (y[0] > 0) if log else xp.isfinite(growth)
+    counts = xp.isfinite(growth) & (y[0] > 0) if log else xp.isfinite(growth)
+    level, growth = only_if(xp, counts, [y[0], growth])
+    kind = LogExponentialParams if log else ExponentialParams
+    return Proposed(kind(level, growth, x[0], unknown(2), []), counts)
 
 
 @dataclass(frozen=True)
-class Exponential:
+class Exponential(Model):
     """``y = amplitude * exp(rate * x)``, for data ``x (..., N)`` and ``y (..., N)``.
 
     It needs no starting value, and takes y of either sign, or zero.
@@ -166,7 +164,7 @@ class Exponential:
     """
 
     log: bool = False
-    inputs: ClassVar[dict[str, Input]] = {"x": Input(), "y": Input(movable=False)}
+    inputs: ClassVar[dict[str, Input]] = {"x": NUMBERS, "y": Input()}
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "log", check_flag("log", self.log))
@@ -188,8 +186,16 @@ class Exponential:
         params, rss, status = minimise(engine, _OBJECTIVE, frame, start, data, selection)
         return Fitted(params, rss, frame.rows, status)
 
-    def propose(self, engine: Engine, samples: Data) -> tuple[Any, Array]:
-        params, valid = engine.run(_through, self.log, *samples)
-        return params, valid
+    def propose(self, engine: Engine, samples: Data) -> Proposed:
+        proposed: Proposed = engine.run(_through, self.log, *samples)
+        return proposed
 
-    residual = staticmethod(_residual)
+    def extent(self, xp: Namespace, lower: Data, upper: Data, sides: Data) -> Value:
+        if not self.log:
+            return sides[1]
+        # A side spans about that much of log y around the quartiles.
+        middle = (upper[1] - lower[1]) / xp.log(upper[1] / lower[1])
+        return sides[1] / xp.where(middle > 0, middle, xp.abs(upper[1]))
+
+    def residual(self, xp: Namespace, params: Any, data: Data) -> Column:
+        return _residual(xp, params, data)

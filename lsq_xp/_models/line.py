@@ -9,8 +9,9 @@ from .._kernels import Column, Value
 from .._kernels.rows import Selection, dot, largest
 from .._linalg.frame import Data
 from .flat import Flat, dimensions_of
+from .model import Model
 from .params import anchored, describe, evaluate
-from .protocol import Fitted, Input
+from .protocol import POINTS, Fitted, Input, Proposed
 
 
 class LineParams(NamedTuple):
@@ -54,14 +55,14 @@ def _residual(xp: Namespace, params: LineParams, data: Data) -> Column:
     return xp.sqrt(dot(across, across)) * scale
 
 
-def _through(xp: Namespace, sample: list[list[Value]]) -> tuple[LineParams, Value]:
+def _through(xp: Namespace, sample: list[list[Value]]) -> Proposed:
     first, second = sample
     step = [y - x for x, y in zip(first, second, strict=True)]
     scale = largest(xp, step)
     step = [entry / scale for entry in step]
     length = xp.sqrt(dot(step, step))
     axis = [entry / length for entry in step]
-    return LineParams(axis, first, [0.0] * len(axis), scale, []), length > 0
+    return Proposed(LineParams(axis, first, [0.0] * len(axis), scale, []), length > 0)
 
 
 class _Stages(Flat):
@@ -79,7 +80,7 @@ class _Stages(Flat):
 
 
 @dataclass(frozen=True)
-class Line:
+class Line(Model):
     """The line nearest to ``points (..., N, d)``, by perpendicular distance.
 
     Examples
@@ -89,17 +90,21 @@ class Line:
     array([0.6, 0.8])
     """
 
-    inputs: ClassVar[dict[str, Input]] = {"points": Input(axes=1)}
+    inputs: ClassVar[dict[str, Input]] = {"points": POINTS}
 
     def sample_size(self, data: Data) -> int:
         dimensions_of(data)
         return 2
 
+    def components(self, data: Data) -> int:
+        return dimensions_of(data) - 1
+
     def fit(self, engine: Engine, data: Data, selection: Selection) -> Fitted:
         return _Stages(dimensions_of(data), True, 2).fit(engine, data, selection)
 
-    def propose(self, engine: Engine, samples: Data) -> tuple[Any, Array]:
-        params, valid = engine.run(_through, samples[0])
-        return params, valid
+    def propose(self, engine: Engine, samples: Data) -> Proposed:
+        proposed: Proposed = engine.run(_through, samples[0])
+        return proposed
 
-    residual = staticmethod(_residual)
+    def residual(self, xp: Namespace, params: Any, data: Data) -> Column:
+        return _residual(xp, params, data)

@@ -8,10 +8,11 @@ from .._arrays.checks import check_flag
 from .._arrays.libraries import namespace_of
 from .._engine import Engine
 from .._kernels import Column, Value
-from .._kernels.rows import Selection
+from .._kernels.rows import Selection, flat_columns
 from .._linalg.frame import Data, Frame
+from .model import Model, propose_by_fitting
 from .params import anchored, describe, evaluate
-from .protocol import Fitted, Input, propose_by_fitting
+from .protocol import POINTS, Fitted, Input, Proposed
 from .regression import Regression
 from .uncertainty import Spread, covariance, root_rows, standard_errors
 
@@ -57,7 +58,7 @@ class LinearParams(NamedTuple):
         return evaluate(
             _predict,
             self,
-            {"X": Input(axes=1)},
+            {"X": POINTS},
             [X],
             width=self.slopes.shape[-1],
             predicts=slice(-1, None),
@@ -82,19 +83,23 @@ def _residual(xp: Namespace, params: LinearParams, data: Data) -> Column:
 
 
 class _Stages(Regression):
-    def design(self, xp: Namespace, frame: Frame, data: Data) -> list[Column]:
-        X, y = data
+    def columns(self, xp: Namespace, frame: Frame, data: Data) -> list[Column]:
+        columns = flat_columns(data)
         if not self.centred:
-            return list(X)
-        return [xp.ones_like(y), *(x - origin for x, origin in zip(X, frame.origins, strict=False))]
+            return columns
+        return [
+            xp.ones_like(data[1]),
+            *(x - at for x, at in zip(columns, frame.origins, strict=True)),
+        ]
 
-    def offsets(self, frame: Frame) -> list[Value] | None:
+    def offsets(self, xp: Namespace, frame: Frame) -> list[Value] | None:
         *origins, last = frame.origins
         return [0.0 * last, *origins] if self.centred else None
 
     def params(
-        self, xp: Namespace, frame: Frame, coefficients: list[Value], spread: Spread
+        self, xp: Namespace, frame: Frame, x: list[list[Value]], spread: Spread
     ) -> LinearParams:
+        (coefficients,) = x
         *origin, level = frame.origins
         # Without an intercept the level is zero, or NaN along with the coefficients.
         level = level + (coefficients[0] if self.centred else 0.0 * coefficients[0])
@@ -102,7 +107,7 @@ class _Stages(Regression):
 
 
 @dataclass(frozen=True)
-class Linear:
+class Linear(Model):
     """``y = X @ coef + intercept``, for data ``X (..., N, p)`` and ``y (..., N)``.
 
     Where the columns of X are dependent, ``coef`` is the shortest that fits best.
@@ -137,7 +142,8 @@ class Linear:
     def fit(self, engine: Engine, data: Data, selection: Selection) -> Fitted:
         return _Stages(self.sample_size(data), self.intercept).fit(engine, data, selection)
 
-    def propose(self, engine: Engine, samples: Data) -> tuple[Any, Array]:
+    def propose(self, engine: Engine, samples: Data) -> Proposed:
         return propose_by_fitting(self, engine, samples)
 
-    residual = staticmethod(_residual)
+    def residual(self, xp: Namespace, params: Any, data: Data) -> Column:
+        return _residual(xp, params, data)

@@ -64,11 +64,12 @@ def evaluate(
             )
         own_batch = tuple(params.anchor.shape[:-1])
         rows, batch = rows_and_batch(inputs, wanted, {"params": own_batch})
-        if width is not None and first.array.shape[-1] != width:
-            raise ValueError(
-                f"{first.name} has shape {tuple(first.array.shape)}, but the fit had {width} "
-                f"columns; pass shape (..., rows, {width})."
-            )
+        for argument in [inputs.arguments[name] for name, it in wanted.items() if it.axes]:
+            if width is not None and argument.array.shape[-1] != width:
+                raise ValueError(
+                    f"{argument.name} has shape {tuple(argument.array.shape)}, but the fit had "
+                    f"{width} columns; pass shape (..., rows, {width})."
+                )
         arrays = (inputs.arguments[name].array for name in fields)
         flat = map_arrays(
             lambda old: flatten(xp, next(arrays), batch, old.ndim - len(own_batch)), params
@@ -79,10 +80,11 @@ def evaluate(
 
         engine = Engine.for_call(inputs, math.prod(batch), rows * (width or 1))
         columns, _ = with_a_row(xp, columns, Selection())
-        values = engine.run_blocks(_for_each_row, formula, flat, Rows(columns))[:, :rows]
+        values = engine.run_blocks(_for_each_row, formula, flat, Rows(columns))[:, :rows, ...]
         if predicts:
-            values = anchored(flat, values, predicts)
-        values = unflatten(xp, values, batch)
+            shifts = flat._replace(anchor=flat.anchor[:, None, :]) if values.ndim == 3 else flat
+            values = anchored(shifts, values, predicts)
+        gives_points, values = values.ndim == 3, unflatten(xp, values, batch)
         for hidden in hidden_rows(inputs, wanted):
-            values = xp.where(hidden, xp.nan, values)
+            values = xp.where(hidden[..., None] if gives_points else hidden, xp.nan, values)
         return inputs.give_back(values[..., 0] if is_scalar else values)

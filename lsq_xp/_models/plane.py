@@ -1,18 +1,23 @@
 """Planes, and their counterparts in any number of dimensions."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 from .._arrays.aliases import Array, ArrayLike, Namespace
+from .._arrays.checks import check_angle, check_direction
 from .._arrays.libraries import namespace_of
+from .._arrays.status import Status
 from .._engine import Engine
 from .._kernels import Column, Value, jacobi
 from .._kernels.rows import Selection, dot, largest
 from .._linalg.frame import Data
 from .._linalg.principal import TIE
 from .flat import Flat, dimensions_of
+from .model import Model, propose_by_fitting
 from .params import anchored, describe, evaluate
-from .protocol import Fitted, Input, propose_by_fitting
+from .protocol import POINTS, Fitted, Input, Proposed, only_if
 
 
 class PlaneParams(NamedTuple):
@@ -25,7 +30,7 @@ class PlaneParams(NamedTuple):
 
     @property
     def normal(self) -> Array:
-        """``(..., d)``: a unit vector, whose first nearly largest component is positive."""
+        """``(..., d)``: a unit vector."""
         return self.axis
 
     @property
@@ -51,14 +56,28 @@ def _residual(xp: Namespace, params: PlaneParams, data: Data) -> Column:
     return sum((entry * (x - origin) for entry, x, origin in terms), params.height)
 
 
-def _through(xp: Namespace, sample: list[list[Value]]) -> tuple[PlaneParams, Value]:
+def _through(xp: Namespace, sample: list[list[Value]]) -> Proposed:
     first, *others = sample
     edges = [[y - x for x, y in zip(first, point, strict=True)] for point in others]
     shrinks = [1.0 / largest(xp, edge) for edge in edges]
     normal = jacobi.cross([[x * s for x in edge] for s, edge in zip(shrinks, edges, strict=True)])
     volume = xp.sqrt(dot(normal, normal))
-    params = PlaneParams([entry / volume for entry in normal], first, 0.0, [])
-    return params, volume > TIE * float(xp.finfo(volume.dtype).eps)
+    counts = volume > TIE * float(xp.finfo(volume.dtype).eps)
+    (volume,) = only_if(xp, counts, [volume])
+    return Proposed(PlaneParams([entry / volume for entry in normal], first, 0.0, []), counts)
+
+
+def _oriented(
+    xp: Namespace, params: PlaneParams, axis: list[Value], sine: Value
+) -> tuple[PlaneParams, Value]:
+    """The normal on the side of the axis, or NaN, and whether it is too far from the axis."""
+    along = dot(params.axis, axis)
+    # The cosine of a small angle would round to 1.
+    across = [x - along * each for x, each in zip(params.axis, axis, strict=True)]
+    astray = xp.sqrt(dot(across, across)) > sine + 4 * float(xp.finfo(along.dtype).eps)
+    sign = xp.where(astray, xp.nan, xp.where(along < 0, -1.0, xp.ones_like(along)))
+    normal, point = [sign * x + 0.0 for x in params.axis], only_if(xp, ~astray, params.point)
+    return PlaneParams(normal, point, sign * params.height, []), astray
 
 
 class _Stages(Flat):
@@ -78,10 +97,18 @@ class _Stages(Flat):
 
 
 @dataclass(frozen=True)
-class Plane:
+class Plane(Model):
     """The plane nearest to ``points (..., N, d)``, by perpendicular distance.
 
     With d = 2 it is the line ``a x + b y + c = 0``.
+
+    Parameters
+    ----------
+    axis : sequence of d numbers, optional
+        The normal points this way. By default its first nearly largest component is positive.
+    max_angle : float, optional
+        The largest angle between the normal and `axis`, in radians. If the best plane lies
+        outside it, `fit` gives ``NO_SOLUTION``; `ransac` considers only planes inside it.
 
     Examples
     --------
@@ -91,19 +118,56 @@ class Plane:
     (array([0., 0., 1.]), -2.0)
     """
 
-    inputs: ClassVar[dict[str, Input]] = {"points": Input(axes=1)}
+    axis: Sequence[float] | None = None
+    max_angle: float | None = None
+    inputs: ClassVar[dict[str, Input]] = {"points": POINTS}
+
+    def __post_init__(self) -> None:
+        if self.axis is not None:
+            object.__setattr__(self, "axis", check_direction("axis", self.axis))
+        if self.max_angle is None:
+            return
+        if self.axis is None:
+            raise ValueError(
+                "max_angle is measured from an axis; pass an axis too, such as (0, 0, 1)."
+            )
+        object.__setattr__(self, "max_angle", check_angle("max_angle", self.max_angle))
 
     def sample_size(self, data: Data) -> int:
-        return dimensions_of(data)
+        dimensions = dimensions_of(data)
+        if self.axis is not None and len(self.axis) != dimensions:
+            raise ValueError(
+                f"axis is {self.axis}; pass an axis of {dimensions} numbers, as the points have."
+            )
+        return dimensions
 
     def fit(self, engine: Engine, data: Data, selection: Selection) -> Fitted:
-        dimensions = dimensions_of(data)
-        return _Stages(dimensions, True, dimensions).fit(engine, data, selection)
+        xp, dimensions = engine.xp, dimensions_of(data)
+        fitted = _Stages(dimensions, True, dimensions).fit(engine, data, selection)
+        if self.axis is None:
+            return fitted
+        params, astray = self._orient(engine, fitted.params, self.axis)
+        rss, status = (
+            xp.where(astray, xp.nan, fitted.rss),
+            xp.where(astray, Status.NO_SOLUTION, fitted.status),
+        )
+        return Fitted(params, rss, fitted.n_used, status)
 
-    def propose(self, engine: Engine, samples: Data) -> tuple[Any, Array]:
+    def propose(self, engine: Engine, samples: Data) -> Proposed:
         if dimensions_of(samples) > jacobi.LARGEST:
-            return propose_by_fitting(self, engine, samples)
-        params, valid = engine.run(_through, samples[0])
-        return params, valid
+            proposed = propose_by_fitting(Plane(), engine, samples)
+        else:
+            proposed = engine.run(_through, samples[0])
+        if self.axis is None:
+            return proposed
+        return proposed._replace(params=self._orient(engine, proposed.params, self.axis)[0])
 
-    residual = staticmethod(_residual)
+    def _orient(self, engine: Engine, params: PlaneParams, axis: Sequence[float]) -> Any:
+        """The numbers go in as arrays, so that a new axis needs no new kernel."""
+        sine = 1.0 if self.max_angle is None else math.sin(min(self.max_angle, math.pi / 2))
+        numbers = [[each / math.hypot(*axis) for each in axis]], [sine]
+        arrays = [engine.xp.asarray(x, dtype=engine.dtype, device=engine.device) for x in numbers]
+        return engine.run(_oriented, params, *arrays)
+
+    def residual(self, xp: Namespace, params: Any, data: Data) -> Column:
+        return _residual(xp, params, data)

@@ -12,8 +12,9 @@ from .._engine import Engine
 from .._kernels import Column, Value
 from .._kernels.rows import Selection
 from .._linalg.frame import Data, Frame, scale_of
+from .model import Model, propose_by_fitting
 from .params import anchored, describe, evaluate
-from .protocol import Fitted, Input, propose_by_fitting
+from .protocol import NUMBERS, Fitted, Input, Proposed
 from .regression import Regression
 from .uncertainty import Spread, covariance, root_rows, standard_errors
 
@@ -59,7 +60,7 @@ class PolynomialParams(NamedTuple):
 
     def predict(self, x: ArrayLike, /) -> Array:
         """``(..., N)`` for x of that shape, and one value for each problem for a scalar."""
-        return evaluate(_predict, self, {"x": Input()}, [x], predicts=slice(1, 2))
+        return evaluate(_predict, self, {"x": NUMBERS}, [x], predicts=slice(1, 2))
 
     def residuals(self, x: ArrayLike, y: ArrayLike, /) -> Array:
         """y minus the prediction."""
@@ -86,22 +87,22 @@ def _shrink(xp: Namespace, frame: Frame) -> Value:
 
 
 class _Stages(Regression):
-    def design(self, xp: Namespace, frame: Frame, data: Data) -> list[Column]:
+    def columns(self, xp: Namespace, frame: Frame, data: Data) -> list[Column]:
         t = (data[0] - frame.origins[0]) * _shrink(xp, frame)
         powers = [xp.ones_like(t), t]
         while len(powers) < self.size:
             powers.append(powers[-1] * t)
-        return powers[: self.size]
+        return [*powers[: self.size], data[1] - frame.origins[1]]
 
     def params(
-        self, xp: Namespace, frame: Frame, coefficients: list[Value], spread: Spread
+        self, xp: Namespace, frame: Frame, x: list[list[Value]], spread: Spread
     ) -> PolynomialParams:
-        terms = [coefficients[0] + frame.origins[1], *coefficients[1:]]
+        terms = [x[0][0] + frame.origins[1], *x[0][1:]]
         return PolynomialParams(terms, frame.origins[0], _shrink(xp, frame), spread, [])
 
 
 @dataclass(frozen=True)
-class Polynomial:
+class Polynomial(Model):
     """``y = coef[0] + coef[1] * x + ...``, for data ``x (..., N)`` and ``y (..., N)``.
 
     It is fitted in a centred and scaled x, so years and timestamps can be passed as they are.
@@ -119,7 +120,7 @@ class Polynomial:
     """
 
     degree: int
-    inputs: ClassVar[dict[str, Input]] = {"x": Input(), "y": Input()}
+    inputs: ClassVar[dict[str, Input]] = {"x": NUMBERS, "y": NUMBERS}
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "degree", check_integer("degree", self.degree, 0))
@@ -130,7 +131,8 @@ class Polynomial:
     def fit(self, engine: Engine, data: Data, selection: Selection) -> Fitted:
         return _Stages(self.degree + 1, centred=True).fit(engine, data, selection)
 
-    def propose(self, engine: Engine, samples: Data) -> tuple[Any, Array]:
+    def propose(self, engine: Engine, samples: Data) -> Proposed:
         return propose_by_fitting(self, engine, samples)
 
-    residual = staticmethod(_residual)
+    def residual(self, xp: Namespace, params: Any, data: Data) -> Column:
+        return _residual(xp, params, data)

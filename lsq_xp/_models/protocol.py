@@ -1,14 +1,25 @@
-"""What `fit` and `ransac` need from a model."""
+"""The small types in which models describe their data and their results."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 from .._arrays.aliases import Array, Namespace
 from .._arrays.status import has_no_answer
-from .._engine import Engine
-from .._kernels import Column, Value
-from .._kernels.rows import Selection
-from .._linalg.frame import Data
+from .._kernels import Value
+
+
+class Input(NamedTuple):
+    """One of a model's data arguments."""
+
+    axes: int = 0
+    """How many it has after the rows: 0 for numbers, 1 for points."""
+    movable: bool = False
+    """Whether adding a constant to it just moves the fit along."""
+    is_sigma: bool = False
+    """A standard deviation, which may be a scalar. These come last."""
+
+
+NUMBERS, POINTS = Input(movable=True), Input(axes=1, movable=True)
 
 
 class Fitted(NamedTuple):
@@ -19,41 +30,17 @@ class Fitted(NamedTuple):
     status: Array
 
 
-class Input(NamedTuple):
-    """One of a model's data arguments."""
-
-    axes: int = 0
-    """How many it has after the rows."""
-    movable: bool = True
-    """Whether adding a constant to it just moves the fit along."""
-    is_sigma: bool = False
-    """A standard deviation, which may be a scalar. These come last."""
-
-
-class Model(Protocol):
-    """A small, frozen description of a shape. Its data has the shape (problems, rows, ...)."""
-
-    @property
-    def inputs(self) -> Mapping[str, Input]: ...
-
-    def sample_size(self, data: Data) -> int:
-        """The fewest rows that define the shape. Raises if the data has the wrong width."""
-
-    def fit(self, engine: Engine, data: Data, selection: Selection) -> Fitted:
-        """Minimise the weighted sum of squared residuals."""
-
-    def propose(self, engine: Engine, samples: Data) -> tuple[Any, Array]:
-        """The params of the shape through each sample, and whether there is one."""
-
-    def residual(self, xp: Namespace, params: Any, data: Data) -> Column:
-        """In column form."""
-
-
-def propose_by_fitting(model: Model, engine: Engine, samples: Data) -> tuple[Any, Array]:
-    fitted = model.fit(engine, samples, Selection())
-    return fitted.params, ~has_no_answer(fitted.status)
+class Proposed(NamedTuple):
+    params: Any
+    """NaN where a sample gives no shape that the model admits."""
+    counts: Array
+    """False for a degenerate sample, which is no evidence that a better shape does not exist."""
 
 
 def unless_failed(xp: Namespace, status: Value, values: Iterable[Value]) -> list[Value]:
     """NaN in their place where the status allows no answer."""
-    return [xp.where(has_no_answer(status), xp.nan, value) for value in values]
+    return only_if(xp, ~has_no_answer(status), values)
+
+
+def only_if(xp: Namespace, condition: Value, values: Iterable[Value]) -> list[Value]:
+    return [xp.where(condition, value, xp.nan) for value in values]

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from .._arrays.aliases import Namespace
 from .._arrays.status import Status, first_status
@@ -10,13 +10,13 @@ from .._engine import Engine, Rows
 from .._kernels import Column, Value, certificate
 from .._kernels.certificate import RankRule
 from .._kernels.gram_schmidt import modified, r_rows
-from .._kernels.rows import Selection, flat_columns, rows_in_use
+from .._kernels.rows import Selection, all_of, dot, flat_columns, rows_in_use
 from .._kernels.triangular import invert_rows
 from .._linalg.careful import solve_carefully
 from .._linalg.frame import Data, Frame, measure, run_stages
 from .._linalg.solve import solve
 from .._linalg.system import System
-from .protocol import Fitted, unless_failed
+from .protocol import Fitted, only_if, unless_failed
 from .uncertainty import Spread, noise_from, packed
 
 
@@ -27,19 +27,29 @@ class Regression(ABC):
     size: int
     centred: bool
     passes = 1
+    has_spread: ClassVar[bool] = True
+    deficient: ClassVar[int] = Status.RANK_DEFICIENT
+    """The status for dependent columns."""
 
     @abstractmethod
-    def design(self, xp: Namespace, frame: Frame, data: Data) -> list[Column]:
-        """A column for each coefficient. If the fit is centred, the first is all ones."""
+    def columns(self, xp: Namespace, frame: Frame, data: Data) -> list[Column]:
+        """The design, whose first column is all ones if the fit is centred, and then the sides."""
 
     @abstractmethod
-    def params(
-        self, xp: Namespace, frame: Frame, coefficients: list[Value], spread: Spread
-    ) -> Any: ...
+    def params(self, xp: Namespace, frame: Frame, x: list[list[Value]], spread: Spread) -> Any:
+        """From the coefficients for each side."""
 
-    def offsets(self, frame: Frame) -> list[Value] | None:
+    def offsets(self, xp: Namespace, frame: Frame) -> list[Value] | None:
         """What was subtracted from each column, if it is data that may have been rounded."""
         return None
+
+    def unit(self, xp: Namespace, frame: Frame) -> Value:
+        """What the sides were divided by."""
+        return 1.0
+
+    @property
+    def sides(self) -> int:
+        return 1
 
     @property
     def fewest_rows(self) -> int:
@@ -47,23 +57,19 @@ class Regression(ABC):
 
     @property
     def width(self) -> int:
-        return self.size + 1
-
-    def columns(self, xp: Namespace, frame: Frame, data: Data) -> list[Column]:
-        y = data[-1]
-        return [*self.design(xp, frame, data), y - frame.origins[-1] if self.centred else y]
+        return self.size + self.sides
 
     def finish(self, xp: Namespace, frame: Frame, columns: list[Column]) -> Any:
         weighted, found = frame.heaviest is not None, modified(xp, columns, self.size)
-        (x,), (rss,), (certified,) = certificate.solve(
-            xp, columns, found, self.size, weighted, RankRule(), self.offsets(frame)
+        x, rss, certified = certificate.solve(
+            xp, columns, found, self.size, weighted, RankRule(), self.offsets(xp, frame)
         )
-        root, misfit = packed(invert_rows(r_rows(xp, found, self.size))), xp.sqrt(rss)
+        root, misfits = packed(invert_rows(r_rows(xp, found, self.size))), list(map(xp.sqrt, rss))
         if weighted:
             unit = xp.sqrt(frame.heaviest)
-            root, misfit = [entry / unit for entry in root], misfit * unit
-        result = _pack(xp, self, frame, x, misfit, root, frame.status)
-        return result, certified | (frame.status != Status.OK)
+            root, misfits = [entry / unit for entry in root], [each * unit for each in misfits]
+        result = _pack(xp, self, frame, x, misfits, root, frame.status)
+        return result, all_of(certified) | (frame.status != Status.OK)
 
     def fit(self, engine: Engine, data: Data, selection: Selection) -> Fitted:
         if not engine.suits_columns(self.width):
@@ -77,25 +83,32 @@ def _pack(
     xp: Namespace,
     stages: Regression,
     frame: Frame,
-    x: list[Value],
-    misfit: Value,
+    x: list[list[Value]],
+    misfits: list[Value],
     root: list[Value],
     status: Value,
 ) -> tuple[Any, Value, Value]:
-    status = first_status(xp, (frame.status != Status.OK, frame.status), (status != 0, status))
-    misfit, *x = unless_failed(xp, status, [misfit, *x])
+    status = first_status(
+        xp,
+        (frame.status != Status.OK, frame.status),
+        (status == Status.RANK_DEFICIENT, stages.deficient),
+        (status != Status.OK, status),
+    )
+    misfit = misfits[0] if len(misfits) == 1 else xp.sqrt(dot(misfits, misfits))
+    (misfit,) = unless_failed(xp, status, [misfit * stages.unit(xp, frame)])
     # Dependent columns have no finite covariance.
-    root = [xp.where(status == Status.OK, entry, xp.nan) for entry in root]
-    spread = Spread(root, noise_from(xp, misfit, frame.rows, stages.size))
+    spread = Spread(
+        only_if(xp, status == Status.OK, root), noise_from(xp, misfit, frame.rows, stages.size)
+    )
+    x = [unless_failed(xp, status, side) for side in x]
     return stages.params(xp, frame, x, spread), misfit * misfit, status
 
 
 def _write_out(
     xp: Namespace, stages: Regression, frame: Frame, data: Data, selection: Selection
 ) -> Any:
-    *design, target = stages.columns(xp, frame, data)
-    used = rows_in_use(xp, selection, flat_columns(data))
-    return Rows((design, [target], used)), stages.offsets(frame)
+    columns, used = stages.columns(xp, frame, data), rows_in_use(xp, selection, flat_columns(data))
+    return Rows((columns[: stages.size], columns[stages.size :], used)), stages.offsets(xp, frame)
 
 
 def _fit_matrix(
@@ -115,7 +128,7 @@ def _fit_batch(
     )
     xp, size, (count, rows, _) = engine.xp, stages.size, a.shape
     offsets = None if offsets is None else offsets[:, 0, :]
-    wants_root = rows >= size and count > 0
+    wants_root = stages.has_spread and rows >= size and count > 0
     system = System(
         a, b, Selection(selection.weights, used), offsets=offsets, wants_root=wants_root
     )
@@ -123,9 +136,10 @@ def _fit_batch(
     if root is None:
         root = xp.zeros((count, size, size), dtype=engine.dtype, device=engine.device)
     # The triangle of a wide fit is too large to pass through a kernel entry by entry.
-    params, rss, status = engine.run(
-        _pack, stages, frame, x[:, 0, :], xp.sqrt(rss[:, 0]), root[:, 0, :0], status[:, 0]
-    )
+    solved = x, xp.sqrt(rss), root[:, 0, :0], xp.max(status, axis=1)
+    params, rss, status = engine.run(_pack, stages, frame, *solved)
+    if not stages.has_spread:
+        return Fitted(params, rss, frame.rows, status)
     root = xp.concat([root[:, j, j:] for j in range(size)], axis=1)
     spread = params.spread._replace(root=xp.where((status == Status.OK)[:, None], root, xp.nan))
     return Fitted(params._replace(spread=spread), rss, frame.rows, status)

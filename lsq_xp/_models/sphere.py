@@ -5,6 +5,7 @@ Unlike a centre and a radius, that form stays accurate on a short arc, and lets 
 through zero. It is a plane through the lifted points ``(|q|^2, q)``, which gives the start.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -13,14 +14,15 @@ from .._arrays.libraries import quietly
 from .._arrays.status import Status, first_status, has_no_answer
 from .._engine import Engine, Rows
 from .._kernels import Column, Value
-from .._kernels.rows import Selection, dot, largest, rows_in_use
+from .._kernels.rows import Selection, dot, largest, localised, rows_in_use
 from .._linalg.frame import Data, Frame, measure
 from .._linalg.nonlinear import Minimum, Start, doubt, minimise
 from .._linalg.principal import TIE, common_scale
 from .flat import dimensions_of
+from .model import Model
 from .params import anchored, describe, evaluate
 from .plane import Plane, PlaneParams
-from .protocol import Fitted, Input, unless_failed
+from .protocol import POINTS, Fitted, Input, Proposed, only_if, unless_failed
 
 
 class SphereParams(NamedTuple):
@@ -51,14 +53,9 @@ class SphereParams(NamedTuple):
         return describe(self, "center", "radius")
 
 
-def _local(point: list[Any], origin: list[Any], scale: Any) -> list[Any]:
-    shrink = 1.0 / scale
-    return [(x - at) * shrink for x, at in zip(point, origin, strict=True)]
-
-
 def _residual(xp: Namespace, params: SphereParams, data: Data) -> Column:
     bend, tilt, shift, origin, scale, _ = params
-    q = _local(data[0], origin, scale)
+    q = localised(data[0], origin, scale)
     outward = [2.0 * bend * x + each for x, each in zip(q, tilt, strict=True)]
     # A point at the very centre needs some direction, or the fit could rest on that cusp.
     outward[0] = outward[0] + float(xp.finfo(q[0].dtype).eps) ** 2
@@ -89,7 +86,7 @@ def _theta(plane: PlaneParams) -> list[Value]:
 
 
 def _lift_rows(xp: Namespace, frame: Frame, points: list[Column], selection: Selection) -> Rows:
-    lifted = _lifted(_local(points, frame.origins, common_scale(xp, frame)))
+    lifted = _lifted(localised(points, frame.origins, common_scale(xp, frame)))
     return Rows((lifted, rows_in_use(xp, selection, points)))
 
 
@@ -128,19 +125,19 @@ _OBJECTIVE = _Objective()
 def _lift_sample(xp: Namespace, sample: list[list[Value]]) -> Any:
     origin = sample[0]
     scale = largest(xp, (x - at for point in sample for x, at in zip(point, origin, strict=True)))
-    return [_lifted(_local(point, origin, scale)) for point in sample], origin, scale
+    return [_lifted(localised(point, origin, scale)) for point in sample], origin, scale
 
 
 def _through(
     xp: Namespace, plane: PlaneParams, valid: Value, origin: list[Value], scale: Value
-) -> Any:
+) -> Proposed:
     theta = _outside_positive(xp, _theta(plane))
     curved = theta[0] > TIE * float(xp.finfo(scale.dtype).eps)
-    return _params(xp, origin, scale, theta), valid & curved
+    return Proposed(_params(xp, origin, scale, only_if(xp, curved, theta)), valid & curved)
 
 
 @dataclass(frozen=True)
-class Sphere:
+class Sphere(Model):
     """The sphere nearest to ``points (..., N, d)``, by distance from its surface.
 
     Points that a plane fits as well as any sphere are ``DEGENERATE``.
@@ -153,7 +150,7 @@ class Sphere:
     [1. 1. 1.] 2.000
     """
 
-    inputs: ClassVar[dict[str, Input]] = {"points": Input(axes=1)}
+    inputs: ClassVar[dict[str, Input]] = {"points": POINTS}
 
     def sample_size(self, data: Data) -> int:
         return dimensions_of(data) + 1
@@ -166,12 +163,19 @@ class Sphere:
         params, rss, status = minimise(engine, _OBJECTIVE, frame, start, data, selection)
         return Fitted(params, rss, frame.rows, status)
 
-    def propose(self, engine: Engine, samples: Data) -> tuple[Any, Array]:
+    def propose(self, engine: Engine, samples: Data) -> Proposed:
         lifted, origin, scale = engine.run(_lift_sample, samples[0])
-        params, valid = engine.run(_through, *Plane().propose(engine, (lifted,)), origin, scale)
-        return params, valid
+        proposed: Proposed = engine.run(
+            _through, *Plane().propose(engine, (lifted,)), origin, scale
+        )
+        return proposed
 
-    residual = staticmethod(_residual)
+    def extent(self, xp: Namespace, lower: Data, upper: Data, sides: Data) -> Value:
+        """A sphere in a cube has up to pi times the area of its face."""
+        return super().extent(xp, lower, upper, sides) * (2**0.5 / math.pi)
+
+    def residual(self, xp: Namespace, params: Any, data: Data) -> Column:
+        return _residual(xp, params, data)
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,9 @@ from .._kernels.dual import constants
 from .._kernels.rows import Selection, best_of, largest
 from .._linalg.frame import Data, Frame, is_constant, measure, weighted_sum
 from .._linalg.nonlinear import Minimum, Start, doubt, minimise
+from .model import Model
 from .params import anchored, describe, evaluate
-from .protocol import Fitted, Input, unless_failed
+from .protocol import NUMBERS, Fitted, Input, Proposed, unless_failed
 from .uncertainty import Spread, covariance, root_of_pair, root_rows, standard_errors, unknown
 
 # The rss can have several minima in the slope, so the start is the best of these directions.
@@ -55,7 +56,7 @@ class YorkParams(NamedTuple):
 
     def predict(self, x: ArrayLike, /) -> Array:
         """``(..., N)`` for x of that shape, and one value for each problem for a scalar."""
-        return evaluate(_predict, self, {"x": Input()}, [x], predicts=slice(1, 2))
+        return evaluate(_predict, self, {"x": NUMBERS}, [x], predicts=slice(1, 2))
 
     def residuals(
         self, x: ArrayLike, y: ArrayLike, sigma_x: ArrayLike, sigma_y: ArrayLike, /
@@ -154,15 +155,13 @@ class _Objective:
 _OBJECTIVE = _Objective()
 
 
-def _through(
-    xp: Namespace, x: list[Value], y: list[Value], sigma_y: list[Value]
-) -> tuple[YorkParams, Value]:
+def _through(xp: Namespace, x: list[Value], y: list[Value], sigma_y: list[Value]) -> Proposed:
     rise, scale = (y[1] - y[0]) / (x[1] - x[0]), largest(xp, [y[1] - y[0], *sigma_y])
-    return YorkParams(rise, y[0], x[0], scale, unknown(2), []), xp.isfinite(rise)
+    return Proposed(YorkParams(rise, y[0], x[0], scale, unknown(2), []), xp.isfinite(rise))
 
 
 @dataclass(frozen=True)
-class York:
+class York(Model):
     """``y = intercept + slope * x``, where both have errors of known, independent sizes.
 
     The data is ``x, y, sigma_x, sigma_y``, each ``(..., N)``. The sigmas may be scalars, and one of
@@ -178,10 +177,10 @@ class York:
     """
 
     inputs: ClassVar[dict[str, Input]] = {
-        "x": Input(),
-        "y": Input(),
-        "sigma_x": Input(movable=False, is_sigma=True),
-        "sigma_y": Input(movable=False, is_sigma=True),
+        "x": NUMBERS,
+        "y": NUMBERS,
+        "sigma_x": Input(is_sigma=True),
+        "sigma_y": Input(is_sigma=True),
     }
 
     def sample_size(self, data: Data) -> int:
@@ -193,8 +192,13 @@ class York:
         params, rss, status = minimise(engine, _OBJECTIVE, frame, start, data, selection)
         return Fitted(params, rss, frame.rows, status)
 
-    def propose(self, engine: Engine, samples: Data) -> tuple[Any, Array]:
-        params, valid = engine.run(_through, samples[0], samples[1], samples[3])
-        return params, valid
+    def propose(self, engine: Engine, samples: Data) -> Proposed:
+        proposed: Proposed = engine.run(_through, samples[0], samples[1], samples[3])
+        return proposed
 
-    residual = staticmethod(_residual)
+    def extent(self, xp: Namespace, lower: Data, upper: Data, sides: Data) -> Value:
+        across, up = (2 * sides[k] / (lower[k + 2] + upper[k + 2]) for k in (0, 1))
+        return xp.where((across < up) | ~xp.isfinite(up), across, up) / 2**0.5
+
+    def residual(self, xp: Namespace, params: Any, data: Data) -> Column:
+        return _residual(xp, params, data)

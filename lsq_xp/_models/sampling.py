@@ -9,7 +9,9 @@ from typing import NamedTuple
 from .._arrays.aliases import Array, Namespace
 from .._arrays.libraries import NUMPY
 from .._arrays.trees import Tree, map_arrays
-from .._engine import Engine
+from .._engine import Engine, Rows
+from .._kernels.rows import Selection, flat_columns, rows_in_use
+from .._linalg.frame import Data
 
 
 class Pool(NamedTuple):
@@ -19,6 +21,16 @@ class Pool(NamedTuple):
     """How many there are."""
     rows: Array | None
     """Their numbers come first in here. None if all rows may be drawn."""
+
+
+def _rows_in_use(xp: Namespace, data: Data, selection: Selection) -> Rows:
+    return Rows(rows_in_use(xp, selection, flat_columns(data)))
+
+
+def mask_in_use(engine: Engine, data: Data, selection: Selection) -> Array | None:
+    if not selection.omit and selection.weights is None:
+        return selection.where
+    return engine.run_blocks(_rows_in_use, Rows(data), Rows(selection))
 
 
 def make_pool(engine: Engine, used: Array | None, rows: int) -> Pool:
@@ -75,3 +87,17 @@ def gather(xp: Namespace, tree: Tree, index: Array) -> Tree:
 def draw(xp: Namespace, tree: Tree, pool: Pool, picks: Array) -> Tree:
     """As `gather`, but counting only the rows of the pool."""
     return gather(xp, tree, picks if pool.rows is None else gather(xp, pool.rows, picks))
+
+
+def draw_samples(xp: Namespace, data: Data, pool: Pool, numbers: Array, count: int) -> Data:
+    """A sample for each row of `numbers` and each of `count` problems, as problems of their own."""
+    _, trials, size = numbers.shape
+    picks = without_replacement(xp, numbers, pool)
+
+    def as_problems(array: Array) -> Array:
+        array = xp.broadcast_to(array, (count, *array.shape[1:]))
+        return xp.reshape(array, (count * trials, size, *array.shape[2:]))
+
+    return map_arrays(
+        as_problems, draw(xp, data, pool, xp.reshape(picks, (picks.shape[0], trials * size)))
+    )

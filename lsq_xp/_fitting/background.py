@@ -1,0 +1,115 @@
+"""What random rows would look like: the box that a problem's data fills, and its resolution."""
+
+import operator
+from functools import reduce
+from typing import Any
+
+from .._arrays.aliases import Array, Namespace
+from .._arrays.trees import count_problems
+from .._engine import Engine
+from .._kernels import Value
+from .._kernels.rows import at_least
+from .._models.model import Model
+from .chance import LADDER, Chance, ball_volume
+from .scoring import Evidence
+
+# Residuals of exact data stay within this many roundings of its typical size.
+_ROUNDINGS = 16
+# A shape through a minimal sample magnifies them.
+_EXACT_SAMPLE = 8
+# The largest value counts as typical unless it is this far beyond the quartiles.
+_TYPICAL = 16
+
+
+def make_judge(engine: Engine, model: Model, evidence: Evidence) -> tuple[Chance, Array]:
+    """Also the smallest threshold that rounding allows."""
+    xp, dtype = engine.xp, engine.dtype
+    shape = count_problems(evidence), evidence.rows
+    used = (
+        xp.ones((1, 1), dtype=xp.bool, device=engine.device)
+        if evidence.used is None
+        else evidence.used
+    )
+    used = xp.broadcast_to(used, shape)
+    matrices = [x if x.ndim == 3 else x[:, :, None] for x in evidence.data]
+    table = xp.concat([xp.where(used[:, :, None], matrix, xp.inf) for matrix in matrices], axis=2)
+    used = used & _is_first_of_its_kind(xp, table)
+
+    ordered = xp.sort(xp.where(used[:, :, None], table, xp.inf), axis=1)
+    last = xp.count_nonzero(used, axis=1)[:, None, None] - 1
+    last = xp.where(last < 0, 0, last)
+    places = xp.concat([0 * last, last // 4, last - last // 4, last], axis=1)
+    steps = xp.concat([ordered[:, 1:, :], ordered[:, :1, :]], axis=1) - ordered
+    gaps = xp.min(xp.where(steps > 0, steps, xp.inf), axis=1)
+    statistics = [*xp.unstack(xp.take_along_axis(ordered, places, axis=1), axis=1), gaps]
+    components = model.components(evidence.data)
+    radii, shares, floor = engine.run(
+        _ladder, model, components, tuple(_like(evidence.data, each) for each in statistics)
+    )
+
+    weights, size = evidence.weights, xp.astype(last[:, 0, 0] + 1, dtype)
+    if weights is not None:
+        # Unequal votes carry the information of fewer rows (Kish).
+        weights = xp.where(used, weights, 0.0)
+        weights = weights / xp.max(weights, axis=1, keepdims=True)
+        weights = weights * (xp.sum(weights, axis=1) / xp.sum(weights * weights, axis=1))[:, None]
+        size = xp.sum(weights, axis=1)
+    sample_size = model.sample_size(evidence.data)
+    return Chance(Evidence(evidence.data, weights, used), size, radii, shares, sample_size), floor
+
+
+def _is_first_of_its_kind(xp: Namespace, table: Array) -> Array:
+    """A row that is repeated many times would pass for support."""
+    order = xp.argsort(table[..., -1], axis=1, stable=True)
+    for k in reversed(range(table.shape[2] - 1)):
+        keys = xp.take_along_axis(table[..., k], order, axis=1)
+        order = xp.take_along_axis(order, xp.argsort(keys, axis=1, stable=True), axis=1)
+    ordered = xp.take_along_axis(table, order[:, :, None], axis=1)
+    differs = xp.any(ordered[:, 1:, :] != ordered[:, :-1, :], axis=2)
+    first = xp.concat([xp.ones_like(order[:, :1], dtype=xp.bool), differs], axis=1)
+    return xp.take_along_axis(first, xp.argsort(order, axis=1), axis=1)
+
+
+def _like(data: tuple[Array, ...], columns: Array) -> tuple[Array, ...]:
+    """One number for each column, split as the data's arguments are."""
+    parts, start = [], 0
+    for array in data:
+        width = array.shape[2] if array.ndim == 3 else 1
+        parts.append(columns[:, start : start + width] if array.ndim == 3 else columns[:, start])
+        start += width
+    return tuple(parts)
+
+
+def _ladder(xp: Namespace, model: Model, components: int, statistics: Any) -> Any:
+    def each(function: Any, *boxes: Any) -> Any:
+        return tuple(
+            list(map(function, *parts)) if isinstance(parts[0], list) else function(*parts)
+            for parts in zip(*boxes, strict=True)
+        )
+
+    least, lower, upper, most, gaps = statistics
+    whole = 2.0 * model.extent(xp, lower, upper, each(lambda x, y: y - x, lower, upper))
+    info = xp.finfo(whole.dtype)
+
+    def typical(low: Value, first: Value, third: Value, high: Value) -> Value:
+        quartile = xp.maximum(xp.abs(first), xp.abs(third))
+        return xp.minimum(xp.maximum(xp.abs(low), xp.abs(high)), _TYPICAL * quartile)
+
+    def finest(gap: Any) -> Any:
+        """Points are as finely resolved as their finest coordinate."""
+        return [reduce(xp.minimum, gap)] * len(gap) if isinstance(gap, list) and gap else gap
+
+    sizes = each(typical, least, lower, upper, most)
+    rounding = _ROUNDINGS * float(info.eps) * model.extent(xp, lower, upper, sizes)
+    rounding = at_least(
+        xp, xp.where(xp.isfinite(rounding), rounding, 0.0), float(info.smallest_normal) ** 0.75
+    )
+    # On a lattice, rows fit exactly by chance.
+    grain = 0.5 * model.extent(xp, lower, upper, tuple(map(finest, gaps)))
+    grain = xp.where(xp.isfinite(grain) & (grain > rounding), grain, rounding)
+
+    whole = xp.maximum(whole * ball_volume(components) ** (-1 / components), rounding)
+    radii = [xp.maximum(whole * rung, grain) for rung in LADDER]
+    shares = [reduce(operator.mul, [radius / whole] * components) for radius in radii]
+    shares = [at_least(xp, share, float(info.smallest_normal) ** 0.5) for share in shares]
+    return [*radii, _EXACT_SAMPLE * rounding], shares, rounding

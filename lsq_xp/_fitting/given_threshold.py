@@ -1,0 +1,109 @@
+"""Find the best shape for a given threshold."""
+
+from typing import Any, NamedTuple
+
+from .._arrays.aliases import Array, Namespace
+from .._arrays.trees import concatenate, map_arrays
+from .._engine import Engine
+from .._kernels.rows import Selection
+from .._models.model import Model
+from .._models.sampling import Pool, gather
+from .refit import checked_fit
+from .scoring import Evidence, Scale, classify, score
+from .search import Best, Budget, preview_of, trials_needed
+
+# A problem of many rows tries each candidate on this many first.
+_PREVIEW_ROWS, _FEWEST_TO_PREVIEW = 1024, 4096
+# No row gains more than 1, so the root of a preview's gain has a standard deviation below 0.5.
+# A candidate this far behind another is the better of the two less than once in 4,000 times.
+_PREVIEW_MARGIN = 2.5
+# A shape through a few noisy rows misses many of its inliers, so its first refits reach farther.
+_WIDENINGS = (3.0, 2.0, 1.0)
+
+
+class Msac(NamedTuple):
+    """The `Judge`. Its notes are the gain and the support."""
+
+    evidence: Evidence
+    preview: Evidence | None
+    scale: Scale
+    size: Array
+    heaviest_first: Array | None
+    """The running total of the weights in that order, in units of the heaviest."""
+    kept: tuple[int]
+
+    def rate(
+        self, engine: Engine, model: Model, params: Any, best: Best | None
+    ) -> tuple[Any, Array]:
+        xp, hopeful = engine.xp, None
+        if self.preview is not None and params.anchor.shape[0]:
+            gain = score(engine, model, params, self.preview, self.scale)[..., 0]
+            leader = xp.max(gain, axis=1)
+            if best is not None:
+                share = _PREVIEW_ROWS / xp.astype(self.size, gain.dtype)
+                leader = xp.maximum(leader, best.notes[:, 0, 0] * share)
+            hopeful = ~(xp.sqrt(gain) + _PREVIEW_MARGIN < xp.sqrt(leader)[:, None])
+            most = max(int(xp.max(xp.count_nonzero(hopeful, axis=1))), 1)
+            order = xp.argsort(xp.astype(~hopeful, xp.int8), axis=1, stable=True)
+            params, hopeful = gather(xp, (params, hopeful), order[:, :most])
+        notes = score(engine, model, params, self.evidence, self.scale)
+        usable = notes[..., 1] > 0 if hopeful is None else hopeful & (notes[..., 1] > 0)
+        return params, xp.where(usable[..., None], notes, -1.0)
+
+    def needed(self, engine: Engine, best: Best, size: int, confidence: float) -> Array:
+        return self.needed_for(engine.xp, best.notes[:, 0, 1], size, confidence)
+
+    def needed_for(self, xp: Namespace, support: Array, size: int, confidence: float) -> Array:
+        """A rival might have the same support in fewer, heavier rows."""
+        if self.heaviest_first is not None:
+            short = self.heaviest_first < support[:, None] * (
+                1 - 16 * float(xp.finfo(support.dtype).eps)
+            )
+            support = xp.astype(xp.count_nonzero(short, axis=1) + 1, support.dtype)
+        return trials_needed(xp, support, self.size, size, confidence)
+
+
+def make_judge(
+    engine: Engine, model: Model, evidence: Evidence, scale: Scale, pool: Pool, budget: Budget
+) -> Msac:
+    xp, preview, running = engine.xp, None, None
+    if evidence.rows >= _FEWEST_TO_PREVIEW:
+        preview = preview_of(engine, evidence, pool, _PREVIEW_ROWS, budget)
+    if evidence.weights is not None and scale.heaviest is not None:
+        weights = xp.where(evidence.used, evidence.weights, 0.0) / scale.heaviest[:, None]
+        weights = xp.astype(-xp.sort(-weights, axis=1), engine.widest_dtype)
+        running = xp.astype(xp.cumulative_sum(weights, axis=1), engine.dtype)
+    # The more rows a sample has, the less its score says about where its refits will end.
+    kept = min(2 ** max(model.sample_size(evidence.data) - 2, 0), 4)
+    return Msac(evidence, preview, scale, pool.size, running, (kept,))
+
+
+def optimise_locally(engine: Engine, model: Model, judge: Msac, best: Best) -> tuple[Any, Array]:
+    """Refit each leader a few times. The params and notes of the best, before or after."""
+    rows = (judge.preview or judge.evidence).rows
+    return engine.in_batches(judge.kept[0] * rows // 4, _optimise, model, judge, best)
+
+
+def _optimise(engine: Engine, model: Model, judge: Msac, best: Best) -> tuple[Any, Array]:
+    xp, (count, kept, _) = engine.xp, best.notes.shape
+
+    def for_each_leader(array: Array) -> Array:
+        if array.shape[0] == 1 or kept == 1:
+            return array
+        repeated = xp.broadcast_to(array[:, None, ...], (count, kept, *array.shape[1:]))
+        return xp.reshape(repeated, (count * kept, *array.shape[1:]))
+
+    evidence, scale = map_arrays(for_each_leader, (judge.preview or judge.evidence, judge.scale))
+    params = map_arrays(lambda x: xp.reshape(x, (count * kept, *x.shape[2:])), best.params)
+    for widening in _WIDENINGS:
+        wide = scale._replace(threshold=scale.threshold * widening)
+        inliers = classify(engine, model, params, evidence, wide).inliers
+        params = checked_fit(
+            engine, model, evidence.data, Selection(evidence.weights, inliers)
+        ).params
+    params = map_arrays(lambda x: xp.reshape(x, (count, kept, *x.shape[1:])), params)
+    notes = score(engine, model, params, judge.evidence, judge.scale)
+    # A leader that the preview ruled out, or that is no shape, is only a place holder.
+    both = concatenate(xp, [best[:2], (params, xp.where(best.notes < 0, -1.0, notes))], axis=1)
+    winner = gather(xp, both, xp.argmax(both[1][..., 0], axis=1, keepdims=True))
+    return map_arrays(lambda array: array[:, 0, ...], winner)

@@ -1,0 +1,70 @@
+"""Affine maps."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from .._arrays.aliases import Namespace
+from .._arrays.status import Status
+from .._arrays.trees import blank_problems
+from .._engine import Engine
+from .._kernels import Column, Value
+from .._kernels.rows import Selection
+from .._linalg.frame import Data, Frame
+from .._linalg.principal import TIE
+from .model import propose_by_fitting
+from .protocol import Fitted, Proposed
+from .regression import Regression
+from .transform import Transform, TransformParams, local_data, scales_of
+from .uncertainty import Spread
+
+
+class _Stages(Regression):
+    deficient = Status.DEGENERATE
+    has_spread = False
+
+    @property
+    def sides(self) -> int:
+        return self.size - 1
+
+    def columns(self, xp: Namespace, frame: Frame, data: Data) -> list[Column]:
+        src, dst = local_data(xp, frame, data)
+        return [xp.ones_like(src[0]), *src, *dst]
+
+    def offsets(self, xp: Namespace, frame: Frame) -> list[Value]:
+        scale = scales_of(xp, frame)[0]
+        return [0.0 * scale, *(origin / scale for origin in frame.origins[: self.sides])]
+
+    def unit(self, xp: Namespace, frame: Frame) -> Value:
+        return scales_of(xp, frame)[1]
+
+    def params(self, xp: Namespace, frame: Frame, x: list[list[Value]], spread: Spread) -> Any:
+        rows = [[*linear, shift] for shift, *linear in x]
+        return TransformParams(rows, frame.origins, scales_of(xp, frame), [])
+
+
+@dataclass(frozen=True)
+class Affine(Transform):
+    """The linear map and shift that bring ``src (..., N, d)`` nearest to ``dst (..., N, d)``.
+
+    Sources that do not span all d dimensions are ``DEGENERATE``.
+
+    Examples
+    --------
+    >>> import lsq_xp as lx
+    >>> shear = lx.fit(lx.Affine(), [[0, 0], [1, 0], [0, 1]], [[5, 5], [6, 5], [7, 6]]).params
+    >>> shear.transform([[1, 1]])
+    array([[8., 6.]])
+    """
+
+    def sample_size(self, data: Data) -> int:
+        return self.components(data) + 1
+
+    def fit(self, engine: Engine, data: Data, selection: Selection) -> Fitted:
+        return _Stages(self.sample_size(data), centred=True).fit(engine, data, selection)
+
+    def propose(self, engine: Engine, samples: Data) -> Proposed:
+        """Matches often share a target, and a map that flattens the space would claim them all."""
+        xp, (params, counts) = engine.xp, propose_by_fitting(self, engine, samples)
+        linear = xp.where(counts[:, None, None], params.rows[..., :-1], 0.0)
+        regular = xp.abs(xp.linalg.det(linear)) > TIE * engine.eps
+        return Proposed(blank_problems(xp, ~regular, params), regular)

@@ -1,0 +1,156 @@
+"""Rotations with a shift, and optionally a change of scale (Kabsch, 1976; Umeyama, 1991)."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from .._arrays.aliases import Namespace
+from .._arrays.checks import check_flag
+from .._arrays.status import Status, first_status
+from .._engine import Engine
+from .._kernels import Column, Value, jacobi
+from .._kernels.gram_schmidt import modified, r_rows
+from .._kernels.rows import Selection, dot
+from .._linalg.frame import Data, Frame, measure, rss_from, run_stages
+from .._linalg.principal import TIE, r_of_stages
+from .model import propose_by_fitting
+from .protocol import Fitted, Proposed, unless_failed
+from .transform import Transform, TransformParams, grain, local_data, scales_of
+
+Matrix = list[list[Value]]
+
+
+@dataclass(frozen=True)
+class _Stages:
+    fewest_rows: int
+    """Also the number of dimensions."""
+    scale: bool
+    centred = True
+    passes = 2
+
+    @property
+    def width(self) -> int:
+        return 2 * self.fewest_rows + 1
+
+    def columns(self, xp: Namespace, frame: Frame, data: Data) -> list[Column]:
+        src, dst = local_data(xp, frame, data)
+        return [xp.ones_like(src[0]), *src, *dst]
+
+    def finish(self, xp: Namespace, frame: Frame, columns: list[Column]) -> Any:
+        r = r_rows(xp, modified(xp, columns, passes=self.passes))
+        cross = _cross_products(r, self.fewest_rows)
+        _, targets, converged = jacobi.decompose(xp, cross)
+        sources: Matrix = []
+        for target in targets[:-1]:
+            source = [dot(row, target) for row in cross]
+            for earlier in sources:
+                overlap = dot(source, earlier)
+                source = [x - overlap * y for x, y in zip(source, earlier, strict=True)]
+            size = xp.sqrt(dot(source, source))
+            sources.append([x / size for x in source])
+        # Both last vectors are cross products, so the two frames have the same handedness.
+        result = _pack(xp, self, frame, r, [*sources, jacobi.cross(sources)], targets)
+        return result, converged | (frame.status != Status.OK)
+
+
+def _cross_products(r: Matrix, d: int) -> Matrix:
+    """Of each centred column of src with each of dst."""
+    columns = list(zip(*r[1 : d + 1], strict=True))
+    return [[dot(src, dst) for dst in columns[d + 1 :]] for src in columns[1 : d + 1]]
+
+
+def _pack(
+    xp: Namespace, stages: _Stages, frame: Frame, r: Matrix, sources: Matrix, targets: Matrix
+) -> tuple[TransformParams, Value, Value]:
+    """The rotation takes each of the `sources` to its target."""
+    d, scales = stages.fewest_rows, scales_of(xp, frame)
+    cross, centred = _cross_products(r, d), r[1:]
+    sizes = [dot(u, [dot(row, v) for row in cross]) for u, v in zip(sources, targets, strict=True)]
+    src, dst = ([x for row in centred for x in row[start : start + d]] for start in (1, d + 1))
+    src_square, rows = dot(src, src), xp.abs(r[0][0])
+    # Rounding moves the points across the thinnest direction too, but only at second order.
+    grains = grain(xp, frame, 0) * grain(xp, frame, 1) * rows * rows
+    noise = TIE * float(xp.finfo(rows.dtype).eps) * xp.sqrt(src_square * dot(dst, dst)) + grains
+    status = first_status(
+        xp,
+        (frame.status != Status.OK, frame.status),
+        (~(sizes[-2] > noise), Status.DEGENERATE),
+        (sizes[-2] + sizes[-1] <= noise, Status.NOT_UNIQUE),
+    )
+
+    factor = sum(sizes[1:], sizes[0]) / src_square if stages.scale else scales[0] / scales[1]
+    (factor,) = unless_failed(xp, status, [factor])
+    linear = [
+        [factor * dot(target, source) for source in zip(*sources, strict=True)]
+        for target in zip(*targets, strict=True)
+    ]
+
+    def missed(row: list[Value]) -> list[Value]:
+        return [y - dot(its, row[1 : d + 1]) for y, its in zip(row[d + 1 :], linear, strict=True)]
+
+    misses = [each for row in centred for each in missed(row)]
+    rss = rss_from(xp, frame, xp.sqrt(dot(misses, misses)) * scales[1])
+    matrix = [[*row, miss / r[0][0]] for row, miss in zip(linear, missed(r[0]), strict=True)]
+    return TransformParams(matrix, frame.origins, scales, []), rss, status
+
+
+def _fit_by_svd(engine: Engine, stages: _Stages, data: Data, selection: Selection) -> Fitted:
+    return engine.in_batches(
+        stages.width * max(data[0].shape[1], stages.width), _fit_batch, stages, data, selection
+    )
+
+
+def _fit_batch(engine: Engine, stages: _Stages, data: Data, selection: Selection) -> Fitted:
+    xp, d = engine.xp, stages.fewest_rows
+    frame = measure(engine, data, selection, True, d)
+    r = r_of_stages(engine, stages, frame, data, selection)
+    missing = xp.zeros(
+        (r.shape[0], stages.width - r.shape[1], stages.width), dtype=r.dtype, device=engine.device
+    )
+    r = xp.concat([r, missing], axis=1)
+    u, _, vh = xp.linalg.svd(xp.matrix_transpose(r[:, 1:, 1 : d + 1]) @ r[:, 1:, d + 1 :])
+    handedness = xp.sign(xp.linalg.det(u) * xp.linalg.det(vh))[:, None, None]
+    vh = xp.concat([vh[:, :-1, :], vh[:, -1:, :] * handedness], axis=1)
+    found = (xp.astype(each, engine.dtype) for each in (r, xp.matrix_transpose(u), vh))
+    params, rss, status = engine.run(_pack, stages, frame, *found)
+    return Fitted(params, rss, frame.rows, status)
+
+
+@dataclass(frozen=True)
+class Rigid(Transform):
+    """The rotation and shift that bring ``src (..., N, d)`` nearest to ``dst (..., N, d)``.
+
+    It never reflects.
+
+    Parameters
+    ----------
+    scale : bool
+        Also fit one positive factor of scale.
+
+    Examples
+    --------
+    >>> import lsq_xp as lx
+    >>> turn = lx.fit(lx.Rigid(), [[0, 0], [1, 0]], [[5, 5], [5, 6]]).params
+    >>> turn.transform([[2, 0]])
+    array([[5., 7.]])
+    """
+
+    scale: bool = False
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "scale", check_flag("scale", self.scale))
+
+    def sample_size(self, data: Data) -> int:
+        return self.components(data)
+
+    def fit(self, engine: Engine, data: Data, selection: Selection) -> Fitted:
+        stages = _Stages(self.components(data), self.scale)
+        if stages.fewest_rows > 3 or not (
+            engine.suits_columns(stages.width) and engine.beats_lapack
+        ):
+            return _fit_by_svd(engine, stages, data, selection)
+        ((params, rss, status), converged), rows = run_stages(engine, stages, data, selection)
+        fitted = Fitted(params, rss, rows, status)
+        return engine.redo(~converged, fitted, _fit_by_svd, stages, data, selection)
+
+    def propose(self, engine: Engine, samples: Data) -> Proposed:
+        return propose_by_fitting(self, engine, samples)
