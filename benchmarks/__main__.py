@@ -12,10 +12,17 @@ for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
 def main():
     import lsq_xp as lx
 
-    from . import accuracy, linear, robust, scaling
+    from . import accuracy, curves, linear, robust, scaling, success
     from .race import hold
 
-    suites = {"linear": linear, "robust": robust, "scaling": scaling, "accuracy": accuracy}
+    suites = {
+        "linear": linear,
+        "curves": curves,
+        "robust": robust,
+        "scaling": scaling,
+        "accuracy": accuracy,
+        "success": success,
+    }
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("suites", nargs="*", help=f"any of {', '.join(suites)} (default: all)")
     parser.add_argument("-k", default="", metavar="TEXT", help="only races with this in the title")

@@ -3,13 +3,15 @@
 import math
 from functools import partial
 
+import cv2
 import numpy as np
 import open3d
 import skimage.measure
 
 import lsq_xp as lx
+from tests.support import scenes
 
-from .race import Race
+from .race import Race, on_all_cores
 
 CONFIDENCE = 0.999
 
@@ -70,7 +72,38 @@ def lines(problems, rows):
     )
 
 
+def opencv(method, sources, targets, threshold=3.0):
+    options = {"maxIters": 10_000, "confidence": CONFIDENCE}
+    found = [
+        cv2.findHomography(*pair, method, threshold, **options)[0]
+        for pair in zip(sources, targets, strict=True)
+    ]
+    return np.array([np.eye(3) if matrix is None else matrix for matrix in found])
+
+
+def homographies(pairs, rows):
+    data, succeeds = scenes.image_pairs(pairs, rows=rows)
+    methods = {"RANSAC": cv2.RANSAC, "USAC_FAST": cv2.USAC_FAST, "USAC_MAGSAC": cv2.USAC_MAGSAC}
+
+    def check(ours, theirs):
+        assert succeeds(ours).mean() >= max(succeeds(theirs).mean(), 0.99)
+
+    return Race(
+        f"ransac(Homography()) {pairs} pairs of {rows} matches",
+        lambda: (
+            lx.ransac(lx.Homography(), *data, threshold=3.0, confidence=CONFIDENCE).params.matrix
+        ),
+        {
+            f"OpenCV {name}, on threads": partial(on_all_cores, partial(opencv, method), *data)
+            for name, method in methods.items()
+        },
+        check,
+        2,
+    )
+
+
 def races():
     yield plane(100_000, 0.3, 20)
     yield plane(1_000_000, 0.1, 20)
     yield lines(1000, 200)
+    yield homographies(256, 1000)

@@ -4,6 +4,7 @@ import tracemalloc
 from functools import partial
 
 import lsq_xp as lx
+from tests.support import scenes
 
 from .linear import random_system
 from .race import seconds, verdict
@@ -20,7 +21,7 @@ def peak_bytes(call):
 
 
 def at_most(title, value, limit):
-    print(f"  {title:68}{value:8.3f} (at most {limit}: {verdict(value <= limit)})", flush=True)
+    print(f"  {title:80}{value:8.3f} (at most {limit}: {verdict(value <= limit)})", flush=True)
     return value <= limit
 
 
@@ -52,5 +53,14 @@ def hard_problems():
         )
 
 
+def ransac_memory():
+    for count, rows, outliers in (1, 10_000_000, 0.93), (10_000, 1000, 0.5):
+        (points,), _ = scenes.planes(count, outliers=outliers, rows=rows, sigma=0.001)
+        for threshold in 0.003, None:
+            call = partial(lx.ransac, lx.Plane(), points, threshold=threshold)
+            title = f"ransac {points.shape}, threshold={threshold}, {call().trials.max()} trials"
+            yield at_most(f"{title}: extra memory / input", peak_bytes(call) / points.nbytes, 2)
+
+
 def report():
-    return all([*tall(), *hard_problems()])
+    return all([*tall(), *hard_problems(), *ransac_memory()])

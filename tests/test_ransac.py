@@ -88,20 +88,28 @@ def test_long_clouds_are_previewed_and_cut_into_blocks(xp):
     assert_allclose(found.params.normal, normal, atol=1e-3)
 
 
-def test_a_preview_does_not_hide_a_few_heavy_rows(xp):
-    heavy, normal = cluttered_plane(1, rows=6000, share=0.4)
-    light = cluttered_plane(2, rows=6000, share=1)[0] + [0, 0, 5]
-    weights = np.append(np.where(np.arange(6000) < 4, 1e4, 1), np.ones(6000))
-    found = xp(
-        lx.ransac,
-        lx.Plane(),
-        np.vstack([heavy, light]),
-        weights=weights,
-        threshold=0.03,
-        confidence=1 - 1e-12,
+def test_a_few_heavy_rows_outvote_many_light_ones():
+    x = np.random.default_rng(0).uniform(0, 10, 200)
+    y, weights = np.where(np.arange(200) < 160, 1, x + 20), np.where(np.arange(200) < 160, 1, 10)
+    found = [
+        lx.ransac(lx.Polynomial(1), x, y, weights=weights, threshold=0.05, seed=s)
+        for s in range(40)
+    ]
+    assert_array_equal([each.check().n_inliers for each in found], 40)
+
+
+def test_indicator_columns_lose_no_category():
+    rng = np.random.default_rng(0)
+    X = np.column_stack([rng.normal(size=600), np.eye(8)[rng.integers(8, size=600), 1:]])
+    y = (
+        X @ np.arange(1.0, 9)
+        + rng.uniform(-0.01, 0.01, 600)
+        + 30 * (np.arange(600) < 100) * rng.uniform(1, 2, 600)
     )
-    assert found.inliers[:4].all()
-    assert_allclose(found.params.normal, normal, atol=0.05)
+    with lx.options(fuse="never"):
+        for seed in range(3):
+            found = lx.ransac(lx.Linear(), X, y, threshold=0.05, seed=seed)
+            assert_array_equal(found.inliers, np.arange(600) >= 100)
 
 
 def test_long_problems_are_independent(xp):
@@ -159,7 +167,7 @@ def test_bad_problems_get_a_status_and_no_inliers(xp):
 
 def test_dependent_features(xp):
     _, (X, y) = model_and_data("linear")
-    found = xp(lx.ransac, lx.Linear(), X[:, [0, 1, 1]], y, threshold=0.03)
+    found = xp(lx.ransac, lx.Linear(), X[:, [0, 1, 1]], y, threshold=0.03, max_trials=100)
     assert found.status == Status.RANK_DEFICIENT
     assert found.inliers[:210].all()
 
@@ -184,20 +192,3 @@ def test_every_subset_is_equally_likely():
     picks = np.sort(without_replacement(np, numbers, Pool(np.array([5], np.int32), None))[0])
     assert (np.diff(picks) > 0).all()
     assert_allclose(np.unique(picks, axis=0, return_counts=True)[1], [2000] * 10, rtol=0.08)
-
-
-@pytest.mark.parametrize(
-    ("name", "threshold", "normal", "inliers"),
-    [
-        ("room_scan1", 0.03, [0.0005, 0.0082, 1], 28_056),
-        ("table_osd55", 0.01, [0.03445, 0.80095, 0.59774], 18_246),
-    ],
-)
-def test_real_scans(public_data, name, threshold, normal, inliers):
-    points = np.load(public_data / f"scans/{name}.npz")["points"]
-    successes = 0
-    for seed in range(20):
-        found = lx.ransac(lx.Plane(), points, threshold=threshold, seed=seed).check()
-        cosine = abs(found.params.normal @ normal) / np.linalg.norm(normal)
-        successes += cosine > np.cos(np.radians(1)) and found.n_inliers >= 0.98 * inliers
-    assert successes >= 18

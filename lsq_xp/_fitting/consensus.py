@@ -78,7 +78,9 @@ def _find(
         chance, floor = background.make_judge(engine, model, some)
         best = search(engine, model, data, pool, chance, sound, budget)
         found = sound & (best.notes[:, 0, 0] >= 0)
-        params, threshold = estimate_threshold(engine, model, chance, best, floor, found)
+        params, threshold = estimate_threshold(
+            engine, model, chance, best, floor, found, some, frame.heaviest
+        )
         needed = chance.needed(engine, best, size, budget.confidence, fewest=1)
         scale = Scale(xp.where(found, threshold, xp.nan), frame.heaviest)
         params, verdict, status, unsettled = refit(engine, model, params, evidence, scale, found)

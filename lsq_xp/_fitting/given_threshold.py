@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from .._arrays.aliases import Array, Namespace
-from .._arrays.trees import concatenate, map_arrays
+from .._arrays.trees import concatenate, map_arrays, take_rows
 from .._engine import Engine
 from .._kernels.rows import Selection
 from .._models.model import Model
@@ -18,7 +18,9 @@ _PREVIEW_ROWS, _FEWEST_TO_PREVIEW = 1024, 4096
 # A candidate this far behind another is the better of the two less than once in 4,000 times.
 _PREVIEW_MARGIN = 2.5
 # A shape through a few noisy rows misses many of its inliers, so its first refits reach farther.
-_WIDENINGS = (3.0, 2.0, 1.0)
+_WIDENINGS = (8.0, 4.0, 2.0, 1.0)
+# The first quarter of the leaders is always optimised, and the rest after so many trials.
+_LONG_SEARCH = 256
 
 
 class Msac(NamedTuple):
@@ -74,18 +76,33 @@ def make_judge(
         weights = xp.astype(-xp.sort(-weights, axis=1), engine.widest_dtype)
         running = xp.astype(xp.cumulative_sum(weights, axis=1), engine.dtype)
     # The more rows a sample has, the less its score says about where its refits will end.
-    kept = min(2 ** max(model.sample_size(evidence.data) - 2, 0), 4)
+    kept = min(4 ** max(model.sample_size(evidence.data) - 2, 0), 16)
     return Msac(evidence, preview, scale, pool.size, running, (kept,))
 
 
 def optimise_locally(engine: Engine, model: Model, judge: Msac, best: Best) -> tuple[Any, Array]:
-    """Refit each leader a few times. The params and notes of the best, before or after."""
-    rows = (judge.preview or judge.evidence).rows
-    return engine.in_batches(judge.kept[0] * rows // 4, _optimise, model, judge, best)
+    """Refit the leaders a few times. The params and notes of the best, before or after."""
+    (kept,), first = judge.kept, -(-judge.kept[0] // 4)
+    winner = _optimise_some(engine, model, judge, best, slice(first), take_rows(best[:2], slice(1)))
+    if kept > first:
+        long = best.trials >= _LONG_SEARCH
+        winner = engine.redo(
+            long, winner, _optimise_some, model, judge, best, slice(first, kept), winner
+        )
+    params, notes = map_arrays(lambda array: array[:, 0, ...], winner)
+    return params, notes
 
 
-def _optimise(engine: Engine, model: Model, judge: Msac, best: Best) -> tuple[Any, Array]:
-    xp, (count, kept, _) = engine.xp, best.notes.shape
+def _optimise_some(
+    engine: Engine, model: Model, judge: Msac, best: Best, which: slice, winner: Any
+) -> Any:
+    leaders = take_rows(best[:2], which)
+    size = leaders[1].shape[1] * (judge.preview or judge.evidence).rows
+    return engine.in_batches(size // 4, _optimise, model, judge, leaders, winner)
+
+
+def _optimise(engine: Engine, model: Model, judge: Msac, leaders: Any, winner: Any) -> Any:
+    xp, (count, kept, _) = engine.xp, leaders[1].shape
 
     def for_each_leader(array: Array) -> Array:
         if array.shape[0] == 1 or kept == 1:
@@ -94,7 +111,7 @@ def _optimise(engine: Engine, model: Model, judge: Msac, best: Best) -> tuple[An
         return xp.reshape(repeated, (count * kept, *array.shape[1:]))
 
     evidence, scale = map_arrays(for_each_leader, (judge.preview or judge.evidence, judge.scale))
-    params = map_arrays(lambda x: xp.reshape(x, (count * kept, *x.shape[2:])), best.params)
+    params = map_arrays(lambda x: xp.reshape(x, (count * kept, *x.shape[2:])), leaders[0])
     for widening in _WIDENINGS:
         wide = scale._replace(threshold=scale.threshold * widening)
         inliers = classify(engine, model, params, evidence, wide).inliers
@@ -104,6 +121,5 @@ def _optimise(engine: Engine, model: Model, judge: Msac, best: Best) -> tuple[An
     params = map_arrays(lambda x: xp.reshape(x, (count, kept, *x.shape[1:])), params)
     notes = score(engine, model, params, judge.evidence, judge.scale)
     # A leader that the preview ruled out, or that is no shape, is only a place holder.
-    both = concatenate(xp, [best[:2], (params, xp.where(best.notes < 0, -1.0, notes))], axis=1)
-    winner = gather(xp, both, xp.argmax(both[1][..., 0], axis=1, keepdims=True))
-    return map_arrays(lambda array: array[:, 0, ...], winner)
+    both = concatenate(xp, [winner, (params, xp.where(leaders[1] < 0, -1.0, notes))], axis=1)
+    return gather(xp, both, xp.argmax(both[1][..., 0], axis=1, keepdims=True))

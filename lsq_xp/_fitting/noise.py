@@ -14,15 +14,21 @@ from .._engine import Engine, Rows
 from .._kernels.rows import Selection, all_of, at_least, select, total
 from .._models.model import Model
 from .chance import Chance, Notes, ball_volume
-from .refit import checked_fit
-from .scoring import Evidence
+from .refit import checked_fit, refit
+from .scoring import Evidence, Scale
 from .search import Best
 
-_MOST_STEPS = 25
+_MOST_STEPS = 20
 _SETTLED = 0.002
-# In standard deviations beyond the typical distance of an inlier.
-_SHELL_STARTS, _THRESHOLD, _TIGHTEST = 2.5, 2.0, 1.1
+# The shell starts so many standard deviations beyond an inlier's typical distance. It is thin, so
+# that the edges of the data's box seldom cut into it.
+_SHELL_STARTS, _SHELL_RATIO = 2.0, 1.4
 _NEGLIGIBLE = 1e-4
+# Thresholds to try, likewise. The first keeps 99.7% of the inliers. Dense clutter or repeated rows
+# can drag its refits away from the mixture's params, by more than this many squared standard
+# errors for each parameter, and then the next is tried.
+_THRESHOLDS = (2.0, 1.5, 1.1, 0.7)
+_DRIFT = 0.7
 
 
 class _Mixture(NamedTuple):
@@ -34,7 +40,14 @@ class _Mixture(NamedTuple):
 
 
 def estimate_threshold(
-    engine: Engine, model: Model, judge: Chance, best: Best, floor: Array, wanted: Array
+    engine: Engine,
+    model: Model,
+    judge: Chance,
+    best: Best,
+    floor: Array,
+    wanted: Array,
+    evidence: Evidence,
+    heaviest: Array | None,
 ) -> tuple[Any, Array]:
     """The params that the estimate ends on, and the threshold."""
     xp, typical = engine.xp, model.components(judge.evidence.data) ** 0.5
@@ -50,16 +63,59 @@ def estimate_threshold(
             break
         mixture = engine.redo(mixture.active, mixture, _step, model, judge.evidence, floor, mixture)
 
-    # Among dense clutter a wide band lets the final refits drift.
-    reach = xp.sqrt(at_least(xp, -2 * xp.log(mixture.clutter), 0.0)) + _TIGHTEST
-    reach = xp.where(reach < typical + _THRESHOLD, reach, typical + _THRESHOLD)
-    reach = at_least(xp, reach, typical + _TIGHTEST)
-    return mixture.params, xp.maximum(reach * mixture.sigma, floor)
+    arguments = model, judge.evidence, mixture, evidence, heaviest, floor
+    choice = _Choice(mixture.params, mixture.sigma, xp.full_like(mixture.sigma, xp.inf))
+    choice = map_arrays(lambda array: xp.asarray(array, copy=True), choice)
+    parameters = model.sample_size(evidence.data) * typical**2
+    for beyond in _THRESHOLDS:
+        drifts = wanted & (choice.drift > _DRIFT * parameters)
+        choice = engine.redo(drifts, choice, _try_threshold, typical + beyond, choice, *arguments)
+    return choice.params, choice.threshold
+
+
+class _Choice(NamedTuple):
+    params: Any
+    threshold: Array
+    drift: Array
+    """The squared distance of the params from the mixture's, in standard errors."""
+
+
+def _try_threshold(
+    engine: Engine,
+    sigmas: float,
+    old: _Choice,
+    model: Model,
+    distinct: Evidence,
+    mixture: _Mixture,
+    evidence: Evidence,
+    heaviest: Array | None,
+    floor: Array,
+) -> _Choice:
+    xp, components = engine.xp, model.components(evidence.data)
+    scale = Scale(xp.maximum(sigmas * mixture.sigma, floor), heaviest)
+    params = refit(
+        engine, model, mixture.params, evidence, scale, xp.ones_like(mixture.active)
+    ).params
+    drift = xp.sum(
+        engine.run_blocks(_drift, model, components, mixture, params, Rows(distinct)), axis=1
+    )
+    # No other threshold would be any tighter.
+    drift = xp.where(scale.threshold > floor, drift, 0.0)
+    better = (drift < old.drift) | (old.drift == xp.inf)
+    return where_problems(xp, better, _Choice(params, scale.threshold, drift), old)
+
+
+def _drift(
+    xp: Namespace, model: Model, components: int, mixture: _Mixture, params: Any, evidence: Evidence
+) -> Any:
+    weights, (_, before, _) = _expect(xp, model, components, mixture, evidence)
+    size = model.residual(xp, params, evidence.data) * (1.0 / mixture.sigma)
+    return total(xp, select(xp, weights.tree > 0, weights.tree * size * size)) - before
 
 
 def _shell(components: int) -> tuple[float, float]:
     inner = components**0.5 + _SHELL_STARTS
-    return inner, inner * 2.5 ** (1 / components**0.5)
+    return inner, inner * _SHELL_RATIO ** (1 / components**0.5)
 
 
 def _expect(

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple, Protocol
 from .._arrays.aliases import Array, Namespace
 from .._arrays.trees import concatenate, count_problems, map_arrays
 from .._engine import Engine
-from .._kernels.matrices import positions
 from .._models.model import Model
 from .._models.sampling import Pool, Table, draw, draw_samples, gather, with_replacement
 from .scoring import Evidence
@@ -134,9 +133,15 @@ def _leaders(xp: Namespace, notes: Array, kept: tuple[int, ...]) -> Array:
     leaders = []
     for column, wanted in enumerate(kept):
         merits = notes[..., column]
-        for _ in range(wanted):
+        if wanted == 1:
             leaders.append(xp.argmax(merits, axis=1, keepdims=True))
-            merits = xp.where(positions(xp, merits, 1) == leaders[-1], -xp.inf, merits)
+            continue
+        order = xp.argsort(-merits, axis=1, stable=True)
+        # A short search has too few candidates, and repeats its last.
+        places = xp.arange(wanted, device=order.device)
+        leaders.append(
+            xp.take(order, xp.where(places < order.shape[1], places, order.shape[1] - 1), axis=1)
+        )
     return xp.concat(leaders, axis=1)
 
 
