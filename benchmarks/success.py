@@ -46,9 +46,8 @@ def report():
             lx.ransac(lx.Homography(), *data, threshold=3.0).params,
             opencv(cv2.USAC_MAGSAC, *data),
         )
-        print(
-            f"  {outliers:.0%} outliers: lsq_xp {percent(succeeds(ours))}, MAGSAC {percent(succeeds(theirs))}"
-        )
+        rates = f"lsq_xp {percent(succeeds(ours))}, MAGSAC {percent(succeeds(theirs))}"
+        print(f"  {outliers:.0%} outliers: {rates}")
     return real_pairs(Path(os.environ["LSQ_XP_DATA"])) if os.environ.get("LSQ_XP_DATA") else True
 
 

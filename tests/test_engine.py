@@ -1,6 +1,7 @@
 """Recording, printing and running kernels, and the choice of route."""
 
 import sys
+import weakref
 from types import SimpleNamespace
 from unittest import mock
 
@@ -89,6 +90,16 @@ def test_candidates_and_blocks(compiler, own_rows, rows):
         moved, sums = engine.run_blocks(distances, Candidates(centres), given)
         assert_array_equal(moved, data - centres[..., None])
         assert_allclose(sums.sum(axis=2), np.abs(moved).sum(axis=2))
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_no_array_outlives_its_call(compiled):
+    engine = engine_for(cpu.Numba() if compiled else None)
+    engine.run(distances, np.ones(2), Rows(np.ones((2, 5))))
+    data = np.ones((2, 5))
+    arrays = [weakref.ref(each) for each in (data, *engine.run(distances, np.ones(2), Rows(data)))]
+    del data
+    assert [each() for each in arrays] == [None] * 3
 
 
 def test_a_long_kernel_runs_eagerly():

@@ -71,36 +71,42 @@ class Call(NamedTuple):
     rows: int
 
 
-def describe(kernel: Kernel, arguments: tuple[Any, ...]) -> Call:
-    operands: list[Operand] = []
-    arrays: list[Array] = []
-    lengths: dict[str, int] = {}
+class _Reader:
+    """A recursive closure would do, but is a cycle that keeps arrays until the next collection."""
 
-    def visit(node: Any, per_candidate: bool, per_row: bool) -> Any:
+    def __init__(self) -> None:
+        self.operands: list[Operand] = []
+        self.arrays: list[Array] = []
+        self.lengths: dict[str, int] = {}
+
+    def read(self, node: Any, per_candidate: bool, per_row: bool) -> Any:
         if isinstance(node, tuple):
-            return Branch(type(node), tuple([visit(x, per_candidate, per_row) for x in node]))
+            return Branch(type(node), tuple([self.read(x, per_candidate, per_row) for x in node]))
         if isinstance(node, Rows):
-            return visit(node.tree, per_candidate, True)
+            return self.read(node.tree, per_candidate, True)
         if isinstance(node, Candidates):
-            return visit(node.tree, True, per_row)
+            return self.read(node.tree, True, per_row)
         if not is_array(node):
             return node
         axes = ("candidates",) * per_candidate + ("rows",) * per_row
         for axis, length in zip(axes, node.shape[1:], strict=False):
             # Compiled kernels trust these lengths with raw addresses.
-            if lengths.setdefault(axis, length) != length:
-                raise ValueError(f"The arrays of {kernel.__name__} differ in their {axis}.")
+            if self.lengths.setdefault(axis, length) != length:
+                raise ValueError(f"The arrays of a kernel differ in their {axis}.")
         item = tuple(node.shape[1 + len(axes) :])
-        arrays.append(node)
-        operands.append(Operand(per_candidate, per_row, item, dtype_name(node.dtype)))
-        return operands[-1]
+        self.arrays.append(node)
+        self.operands.append(Operand(per_candidate, per_row, item, dtype_name(node.dtype)))
+        return self.operands[-1]
 
-    skeleton = visit(arguments, False, False)
-    counts = {array.shape[0] for array in arrays} - {1}
+
+def describe(kernel: Kernel, arguments: tuple[Any, ...]) -> Call:
+    reader = _Reader()
+    skeleton = reader.read(arguments, False, False)
+    counts = {array.shape[0] for array in reader.arrays} - {1}
     if len(counts) > 1:
-        raise ValueError(f"The arrays of {kernel.__name__} differ in their number of problems.")
-    problems, candidates = common_length(counts), lengths.get("candidates")
-    return Call(kernel, skeleton, operands, arrays, problems, candidates, lengths.get("rows", 1))
+        raise ValueError("The arrays of a kernel differ in their number of problems.")
+    grid = common_length(counts), reader.lengths.get("candidates"), reader.lengths.get("rows", 1)
+    return Call(kernel, skeleton, reader.operands, reader.arrays, *grid)
 
 
 def fill(skeleton: Any, leaves: Iterator[Any]) -> Any:
@@ -110,34 +116,32 @@ def fill(skeleton: Any, leaves: Iterator[Any]) -> Any:
     return next(leaves) if isinstance(skeleton, Operand) else skeleton
 
 
-def nest(item: tuple[int, ...], element: Callable[[tuple[int, ...]], Any]) -> Any:
+def nest(
+    item: tuple[int, ...], element: Callable[[tuple[int, ...]], Any], at: tuple[int, ...] = ()
+) -> Any:
     """Nested lists of the shape `item`, made from each element's index."""
-
-    def level(index: tuple[int, ...]) -> Any:
-        if len(index) == len(item):
-            return element(index)
-        return [level((*index, i)) for i in range(item[len(index)])]
-
-    return level(())
+    if len(at) == len(item):
+        return element(at)
+    return [nest(item, element, (*at, i)) for i in range(item[len(at)])]
 
 
 def split_results(results: Any) -> tuple[Any, list[tuple[Operand, list[Any]]]]:
     """The skeleton of a kernel's results, and each array's form and elements."""
-    found = []
+    found: list[tuple[Operand, list[Any]]] = []
+    return _split(results, False, found), found
 
-    def visit(node: Any, per_row: bool) -> Any:
-        if isinstance(node, tuple):
-            return Branch(type(node), tuple([visit(child, per_row) for child in node]))
-        if isinstance(node, Rows):
-            return visit(node.tree, True)
-        if node is None:
-            return None
-        item: tuple[int, ...] = ()
-        elements = [node]
-        while elements and isinstance(elements[0], list):
-            item += (len(elements[0]),)
-            elements = [element for inner in elements for element in inner]
-        found.append((Operand(False, per_row, item, ""), elements))
-        return found[-1][0]
 
-    return visit(results, False), found
+def _split(node: Any, per_row: bool, found: list[tuple[Operand, list[Any]]]) -> Any:
+    if isinstance(node, tuple):
+        return Branch(type(node), tuple([_split(child, per_row, found) for child in node]))
+    if isinstance(node, Rows):
+        return _split(node.tree, True, found)
+    if node is None:
+        return None
+    item: tuple[int, ...] = ()
+    elements = [node]
+    while elements and isinstance(elements[0], list):
+        item += (len(elements[0]),)
+        elements = [element for inner in elements for element in inner]
+    found.append((Operand(False, per_row, item, ""), elements))
+    return found[-1][0]

@@ -55,15 +55,17 @@ def apply(
 
     This thread waits only for work that has begun, so calls may be nested.
     """
-    waiting, results = deque(enumerate(shares)), {}
+    # A cancelled future lingers in the pool's queue, so nothing that it holds may keep an array.
+    waiting = deque((number, function, share) for number, share in enumerate(shares))
+    results: dict[int, Result] = {}
 
     def drain() -> None:
         while True:
             try:
-                number, share = waiting.popleft()
+                number, work, share = waiting.popleft()
             except IndexError:
                 return
-            results[number] = function(share)
+            results[number] = work(share)
 
     futures = []
     try:
@@ -77,7 +79,7 @@ def apply(
     for future in futures:
         if not future.cancel():
             future.result()
-    return [results[number] for number in range(len(shares))]
+    return [results.pop(number) for number in range(len(shares))]
 
 
 if sys.platform != "win32":

@@ -10,7 +10,7 @@ from .._models.model import Model
 from .._models.sampling import Pool, gather
 from .refit import checked_fit
 from .scoring import Evidence, Scale, classify, score
-from .search import Best, Budget, preview_of, trials_needed
+from .search import Best, Budget, chosen_first, preview_of, trials_needed
 
 # A problem of many rows tries each candidate on this many first.
 _PREVIEW_ROWS, _FEWEST_TO_PREVIEW = 1024, 4096
@@ -20,7 +20,7 @@ _PREVIEW_MARGIN = 2.5
 # A shape through a few noisy rows misses many of its inliers, so its first refits reach farther.
 _WIDENINGS = (8.0, 4.0, 2.0, 1.0)
 # The first quarter of the leaders is always optimised, and the rest after so many trials.
-_LONG_SEARCH = 256
+_LONG_SEARCH = 1024
 
 
 class Msac(NamedTuple):
@@ -45,9 +45,7 @@ class Msac(NamedTuple):
                 share = _PREVIEW_ROWS / xp.astype(self.size, gain.dtype)
                 leader = xp.maximum(leader, best.notes[:, 0, 0] * share)
             hopeful = ~(xp.sqrt(gain) + _PREVIEW_MARGIN < xp.sqrt(leader)[:, None])
-            most = max(int(xp.max(xp.count_nonzero(hopeful, axis=1))), 1)
-            order = xp.argsort(xp.astype(~hopeful, xp.int8), axis=1, stable=True)
-            params, hopeful = gather(xp, (params, hopeful), order[:, :most])
+            params, hopeful = chosen_first(xp, params, hopeful)
         notes = score(engine, model, params, self.evidence, self.scale)
         usable = notes[..., 1] > 0 if hopeful is None else hopeful & (notes[..., 1] > 0)
         return params, xp.where(usable[..., None], notes, -1.0)
@@ -115,9 +113,8 @@ def _optimise(engine: Engine, model: Model, judge: Msac, leaders: Any, winner: A
     for widening in _WIDENINGS:
         wide = scale._replace(threshold=scale.threshold * widening)
         inliers = classify(engine, model, params, evidence, wide).inliers
-        params = checked_fit(
-            engine, model, evidence.data, Selection(evidence.weights, inliers)
-        ).params
+        selection = Selection(evidence.weights, inliers)
+        params = checked_fit(engine, model, evidence.data, selection, roughly=True).params
     params = map_arrays(lambda x: xp.reshape(x, (count, kept, *x.shape[1:])), params)
     notes = score(engine, model, params, judge.evidence, judge.scale)
     # A leader that the preview ruled out, or that is no shape, is only a place holder.

@@ -139,7 +139,7 @@ def _step(
     xp, components = engine.xp, model.components(evidence.data)
     weights, sums = engine.run_blocks(_expect, model, components, old, Rows(evidence))
     inliers, squares, in_shell = xp.unstack(xp.sum(sums, axis=1), axis=1)
-    fitted = checked_fit(engine, model, evidence.data, Selection(weights))
+    fitted = checked_fit(engine, model, evidence.data, Selection(weights), roughly=True)
 
     spare = components * at_least(xp, inliers - model.sample_size(evidence.data), 1.0)
     sigma = xp.maximum(old.sigma * xp.sqrt(squares / spare), floor / 4)

@@ -25,9 +25,11 @@ class Refitted(NamedTuple):
     active: Array
 
 
-def checked_fit(engine: Engine, model: Model, data: Data, selection: Selection) -> Fitted:
+def checked_fit(
+    engine: Engine, model: Model, data: Data, selection: Selection, *, roughly: bool = False
+) -> Fitted:
     """A fit that the model does not admit has no solution."""
-    xp, fitted = engine.xp, model.fit(engine, data, selection)
+    xp, fitted = engine.xp, (model.fit_roughly if roughly else model.fit)(engine, data, selection)
     admitted = model.admits(engine, fitted.params, data, selection)
     if admitted is None:
         return fitted

@@ -119,13 +119,30 @@ def _round(
 ) -> Best:
     xp, count, trials = engine.xp, count_problems((data, pool, judge)), numbers.shape[1]
     proposed = model.propose(engine, draw_samples(xp, data, pool, numbers, count))
-    params, counts = map_arrays(lambda x: xp.reshape(x, (count, trials, *x.shape[1:])), proposed)
+    params, counts, admitted = map_arrays(
+        lambda x: xp.reshape(x, (count, trials, *x.shape[1:])), proposed
+    )
+    if admitted is not None and count:
+        params, _ = chosen_first(xp, params, admitted)
     counted = xp.astype(xp.count_nonzero(counts, axis=1), xp.int32)
     tried, rated = xp.full_like(counted, trials), judge.rate(engine, model, params, best)
-    if best is not None:
-        tried, counted = tried + best.trials, counted + best.counted
-        rated = concatenate(xp, [best[:2], rated], axis=1)
+    if best is None:
+        # However few candidates there are, places that hold no shape make up the number.
+        spare = gather(
+            xp, rated, xp.zeros((1, max(judge.kept)), dtype=xp.int32, device=engine.device)
+        )
+        earlier = spare[0], xp.full_like(spare[1], -1.0)
+    else:
+        tried, counted, earlier = tried + best.trials, counted + best.counted, best[:2]
+    rated = concatenate(xp, [earlier, rated], axis=1)
     return Best(*gather(xp, rated, _leaders(xp, rated[1], judge.kept)), tried, counted)
+
+
+def chosen_first(xp: Namespace, params: Any, chosen: Array) -> tuple[Any, Array]:
+    """As few candidates as hold each problem's chosen ones, and which of them those are."""
+    most = max(int(xp.max(xp.count_nonzero(chosen, axis=1))), 1)
+    order = xp.argsort(xp.astype(~chosen, xp.int8), axis=1, stable=True)
+    return gather(xp, (params, chosen), order[:, :most])
 
 
 def _leaders(xp: Namespace, notes: Array, kept: tuple[int, ...]) -> Array:
@@ -137,11 +154,7 @@ def _leaders(xp: Namespace, notes: Array, kept: tuple[int, ...]) -> Array:
             leaders.append(xp.argmax(merits, axis=1, keepdims=True))
             continue
         order = xp.argsort(-merits, axis=1, stable=True)
-        # A short search has too few candidates, and repeats its last.
-        places = xp.arange(wanted, device=order.device)
-        leaders.append(
-            xp.take(order, xp.where(places < order.shape[1], places, order.shape[1] - 1), axis=1)
-        )
+        leaders.append(order[:, :wanted])
     return xp.concat(leaders, axis=1)
 
 

@@ -64,7 +64,7 @@ class Affine(Transform):
 
     def propose(self, engine: Engine, samples: Data) -> Proposed:
         """Matches often share a target, and a map that flattens the space would claim them all."""
-        xp, (params, counts) = engine.xp, propose_by_fitting(self, engine, samples)
+        xp, (params, counts, _) = engine.xp, propose_by_fitting(self, engine, samples)
         linear = xp.where(counts[:, None, None], params.rows[..., :-1], 0.0)
         regular = xp.abs(xp.linalg.det(linear)) > TIE * engine.eps
         return Proposed(blank_problems(xp, ~regular, params), regular)

@@ -102,6 +102,16 @@ class _Objective:
 _OBJECTIVE = _Objective()
 
 
+def _solve_linear(engine: Engine, data: Data, selection: Selection) -> tuple[Frame, Start]:
+    frame = measure(engine, data, selection, True, 4)
+    arguments = frame, Rows(data), Rows(selection)
+    return frame, then_finish(engine, _linear_equations, arguments, _start, (frame,), 8)
+
+
+def _unrefined(xp: Namespace, start: Start) -> HomographyParams:
+    return _OBJECTIVE.params(xp, start.context, unless_failed(xp, start.status, start.theta))
+
+
 def _basis(xp: Namespace, points: list[list[Value]]) -> tuple[Any, ...]:
     """With the first point as origin: the scale, the other three, and the areas of the triangles.
 
@@ -135,7 +145,9 @@ def _through(xp: Namespace, src: list[list[Value]], dst: list[list[Value]]) -> P
         ]
         for i in range(3)
     ]
-    return Proposed(HomographyParams(rows, [*src[0], *dst[0]], [width, height], []), counts)
+    return Proposed(
+        HomographyParams(rows, [*src[0], *dst[0]], [width, height], []), counts, admitted
+    )
 
 
 def _depth_range(xp: Namespace, params: HomographyParams, data: Data, selection: Selection) -> Any:
@@ -165,11 +177,13 @@ class Homography(Transform):
         return 4
 
     def fit(self, engine: Engine, data: Data, selection: Selection) -> Fitted:
-        frame = measure(engine, data, selection, True, 4)
-        arguments = frame, Rows(data), Rows(selection)
-        start = then_finish(engine, _linear_equations, arguments, _start, (frame,), 8)
+        frame, start = _solve_linear(engine, data, selection)
         params, rss, status = minimise(engine, _OBJECTIVE, frame, start, data, selection)
         return Fitted(params, rss, frame.rows, status)
+
+    def fit_roughly(self, engine: Engine, data: Data, selection: Selection) -> Fitted:
+        frame, start = _solve_linear(engine, data, selection)
+        return Fitted(engine.run(_unrefined, start), None, frame.rows, start.status)
 
     def propose(self, engine: Engine, samples: Data) -> Proposed:
         proposed: Proposed = engine.run(_through, *samples)

@@ -51,6 +51,10 @@ class Model(ABC):
         """Minimise the weighted sum of squared residuals, from the best of a few samples."""
         return custom.fit(self, engine, data, selection)
 
+    def fit_roughly(self, engine: Engine, data: Data, selection: Selection) -> Fitted:
+        """A cheaper fit for RANSAC's intermediate steps. It need not give an rss."""
+        return self.fit(engine, data, selection)
+
     def propose(self, engine: Engine, samples: Data) -> Proposed:
         """The shape through each sample."""
         proposed: Proposed = engine.run(custom.through, self, samples)

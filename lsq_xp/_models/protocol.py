@@ -35,6 +35,8 @@ class Proposed(NamedTuple):
     """NaN where a sample gives no shape that the model admits."""
     counts: Array
     """False for a degenerate sample, which is no evidence that a better shape does not exist."""
+    admitted: Array | None = None
+    """A model that rejects most samples says which it admits, so that no others are scored."""
 
 
 def unless_failed(xp: Namespace, status: Value, values: Iterable[Value]) -> list[Value]:

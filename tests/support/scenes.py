@@ -20,6 +20,12 @@ LINES = {
 }
 
 
+def _shuffled(rng, *data):
+    """Problems get the same samples, so with the same inlier rows they would share their luck."""
+    order = rng.random(data[0].shape[:2]).argsort(axis=1)
+    return tuple(each[np.arange(len(each))[:, None], order] for each in data)
+
+
 def lines(count, seed=0, outliers=0.5, slope=3, sigma=1, inliers=100, spoil=None, tolerance=1):
     """x, y, and a function that says which fits stay within `tolerance` of the truth."""
     rng, extra = np.random.default_rng(seed), round(inliers * outliers / (1 - outliers))
@@ -38,9 +44,8 @@ def lines(count, seed=0, outliers=0.5, slope=3, sigma=1, inliers=100, spoil=None
         x[:, inliers:], y[:, inliers:] = rng.normal(
             [[[8]], [[2]]], [[[0.7]], [[2]]], (2, count, extra)
         )
-    return (
-        x,
-        y,
+    return _shuffled(
+        rng, x, y
     ), lambda params: np.abs(params.predict(ends) - (slope * ends - 3)).max(1) < tolerance
 
 
@@ -51,7 +56,7 @@ def planes(count, seed=0, outliers=0.5, rows=200, sigma=0.01):
     normals /= np.linalg.norm(normals, axis=2, keepdims=True)
     clean = points[:, :inliers] - np.vecdot(points[:, :inliers], normals)[..., None] * normals
     points[:, :inliers] = clean + sigma * rng.normal(size=clean.shape)
-    return (points,), lambda params: _rms(params.residuals(clean)) < sigma
+    return _shuffled(rng, points), lambda params: _rms(params.residuals(clean)) < sigma
 
 
 def project(matrix, points):
@@ -72,7 +77,7 @@ def image_pairs(count, seed=0, outliers=0.5, rows=200, sigma=1.0):
         found = project(getattr(params, "matrix", params), clean[0])
         return _rms(np.linalg.norm(found - clean[1], axis=2)) < sigma * 2**0.5
 
-    return (src, dst), succeeds
+    return _shuffled(rng, src, dst), succeeds
 
 
 def _rms(values):
