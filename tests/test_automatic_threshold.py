@@ -152,6 +152,47 @@ def test_weights_vote():
     assert_allclose(found.params.coef[:, 1], [1, -2], atol=0.02)
 
 
+@pytest.mark.parametrize("kind", ["relative", "one heavy"])
+def test_unequal_weights_keep_clean_rows(kind):
+    x, noise = np.linspace(0.1, 10, 100), 0.01 * np.random.default_rng(0).normal(size=(20, 100))
+    y, weights = (
+        (2 * x + x * noise, x**-2) if kind == "relative" else (2 * x + noise, 1 + 1e3 * (x == 10))
+    )
+    found = lx.ransac(lx.Polynomial(1), x, y, weights=weights).check()
+    assert np.median(found.n_inliers) >= 90
+
+
+def test_outliers_close_to_the_line():
+    rng, x = np.random.default_rng(0), np.linspace(0, 10, 100)
+    y = 2 * x + 0.01 * rng.normal(size=(50, 100))
+    y[:, ::3] += rng.uniform(0.1, 0.3, (50, 34))
+    assert not lx.ransac(lx.Polynomial(1), x, y).check().inliers[:, ::3].any()
+
+
+def test_exact_replicates(xp):
+    x = np.repeat(np.arange(5.0), 20)
+    y = 3 * x
+    y[::10] = [40, -15, 33, 25, -9, 48, -12, 30, 44, -20]
+    assert_array_equal(xp(lx.ransac, lx.Polynomial(1), x, y).check().inliers, y == 3 * x)
+
+
+def test_a_ramp_outside_the_constraint_is_not_ok():
+    points = np.random.default_rng(0).uniform(-1, 1, (10, 200, 3))
+    points[..., 2] = 0.3 * points[..., 0] + 0.01 * points[..., 2]
+    assert not lx.ransac(lx.Plane((0, 0, 1), 0.1), points, max_trials=500).ok.any()
+
+
+def test_padding_leaves_the_threshold_as_it_is():
+    (points,), _ = scenes.planes(1, rows=3000)
+    padded, where = lx.pad([points[0], np.zeros((4200, 3))])
+    with lx.options(fuse="never"):
+        found, alone = (
+            lx.ransac(lx.Plane(), padded[0], where=where[0]),
+            lx.ransac(lx.Plane(), points[0]),
+        )
+    assert_allclose(found.threshold, alone.threshold, rtol=1e-9)
+
+
 def test_many_rows_in_any_units():
     (points,), succeeds = scenes.planes(1, rows=20_000)
     found = lx.ransac(lx.Plane(), points).check()

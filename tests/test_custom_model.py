@@ -60,6 +60,28 @@ def test_ransac(xp, threshold):
 
 
 @dataclass(frozen=True)
+class Spot(lx.Model):
+    """Its residual has no derivative at the row that it starts from."""
+
+    inputs: ClassVar = {"points": lx.Input(1)}
+
+    def sample_size(self, data):
+        return 1
+
+    def through(self, xp, points):
+        return points[0]
+
+    def residual(self, xp, params, data):
+        return sum(abs(x - at) ** 2 for x, at in zip(data[0], params.theta, strict=True)) ** 0.5
+
+
+def test_a_distance_as_the_residual(xp):
+    points = np.random.default_rng(0).normal(5, 1, (10, 30, 2))
+    theta = xp(lx.fit, Spot(), points).check().params.theta
+    assert_allclose(theta, points.mean(axis=1), atol=xp.tolerance(1e-6, 1e-2))
+
+
+@dataclass(frozen=True)
 class Label(lx.Model):
     """Rows agree if they hold the same number, and a sample is clean if all of its rows do."""
 

@@ -3,7 +3,6 @@
 import re
 
 import array_api_strict
-import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -85,8 +84,6 @@ TYPE_ERRORS = {
     "seed is None; pass an int": lambda: lx.ransac(lx.Line(), A, threshold=1, seed=None),
     "pass True or False": lambda: lx.lstsq(A, B, refine="yes"),
     "pass a result or its params": lambda: lx.take(A, 0),
-    "pass a.detach()": lambda: lx.qr(torch.ones(5, 3, requires_grad=True)),
-    "outside jit": lambda: jax.jit(lx.qr)(A),
 }
 
 

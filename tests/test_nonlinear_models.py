@@ -52,6 +52,21 @@ def test_noisy_curves_of_either_sign(xp, rows):
         assert_allclose(rss, least, rtol=xp.tolerance(1e-10, 1e-4))
 
 
+@pytest.mark.parametrize("x", [np.append(np.linspace(0, 5, 29), 1e7), np.logspace(-2, 7, 30)])
+def test_a_decay_that_is_over_long_before_the_last_x(xp, x):
+    y = 3 * np.exp(-x) + 0.1 * np.random.default_rng(0).normal(size=(60, 30))
+    assert_allclose(xp(lx.fit, lx.Exponential(), x, y).check().params.rate, -1, atol=0.4)
+
+
+def test_a_point_pinned_beyond_the_precision_is_flagged(xp):
+    x, y = np.arange(10) * np.array([[[1]], [[2]]]) + np.random.default_rng(0).normal(
+        0, 0.1, (2, 200, 10)
+    )
+    sigma = np.append(1e-12, np.full(9, 0.1))
+    fitted = xp(lx.fit, lx.York(), *(each.astype(np.float32) for each in (x, y, sigma, sigma)))
+    assert_allclose(fitted.params.slope[fitted.ok], 2, atol=0.2)
+
+
 def test_raw_years_in_float32(xp):
     years = np.arange(1990, 2025, dtype=np.float32)
     y = (40 * np.exp(0.2 * (years.astype(float) - 2000))).astype(np.float32)

@@ -145,6 +145,15 @@ def test_in_ransac_with_a_popular_target(xp, model):
     assert_array_equal(found.inliers, np.arange(60) < 25)
 
 
+def test_a_road_to_the_horizon():
+    rng, ground = np.random.default_rng(0), np.array([[1, 0, -500], [0, 0, 1000.0], [0, 1, 0]])
+    image = np.column_stack([rng.uniform(0, 1000, 200), np.append(5, rng.uniform(5, 1000, 199))])
+    src, dst = project(ground, image), image + 0.5 * rng.normal(size=image.shape)
+    found = lx.ransac(lx.Homography(), src, dst, threshold=2).check()
+    assert found.n_inliers >= 198
+    assert_allclose(found.rss, lx.fit(lx.Homography(), src, dst, where=found.inliers).rss)
+
+
 def test_both_of_two_equal_shifts_occur():
     src = np.random.default_rng(0).uniform(0, 100, (20, 2))
     dst = src + np.repeat([[5, 0], [0, 40]], 10, axis=0)

@@ -28,6 +28,13 @@ def test_a_line_through_four_points(xp):
     assert_allclose(errors_of(xp, absolute), [[0.7, -0.3], [-0.3, 0.2]], rtol=50 * xp.eps)
 
 
+def test_errors_of_tiny_and_huge_values(xp):
+    x, y = np.arange(4.0), np.array([0.0, 1, 1, 3])
+    for unit in xp.tolerance(1e200, 1e25), xp.tolerance(1e-200, 1e-25):
+        stderr = xp(lx.fit, lx.Polynomial(1), x, y * unit).check().params.stderr
+        assert_allclose(stderr / unit, np.sqrt([0.245, 0.07]), rtol=50 * xp.eps)
+
+
 def test_no_covariance_without_rank_or_spare_rows(xp):
     x, y = np.array([[0.0, 0, 1, 1], [0, 1, 2, 3]]), np.array([0.0, 1, 1, 3])
     where = np.array([[True] * 4, [True] * 3 + [False]])

@@ -7,10 +7,12 @@ import numpy as np
 
 from .aliases import Array, ArrayLike
 from .inputs import accept
-from .libraries import namespace_of, to_numpy
+from .libraries import device_of, namespace_of, to_numpy
+from .tracing import traceable
 from .trees import Tree, arrays_in, is_array, map_arrays
 
 
+@traceable
 def pad(arrays: Iterable[ArrayLike], /) -> tuple[Array, Array]:
     """Stack problems that have different numbers of rows.
 
@@ -66,6 +68,7 @@ def pad(arrays: Iterable[ArrayLike], /) -> tuple[Array, Array]:
     return inputs.give_back((stacked, xp.asarray(where, device=device)))
 
 
+@traceable
 def take(result: Tree, index: int | slice | ArrayLike, /) -> Tree:
     """Pick problems along the first batch axis of a result or of its ``params``.
 
@@ -103,7 +106,7 @@ def take(result: Tree, index: int | slice | ArrayLike, /) -> Tree:
         chosen = np.arange(count)[to_numpy(index) if on_host else index]
     except IndexError:
         raise ValueError(message) from None
-    flat = xp.asarray(np.ravel(chosen).tolist() or [0], device=arrays[0].device)[: chosen.size]
+    flat = xp.asarray(np.ravel(chosen).tolist() or [0], device=device_of(arrays[0]))[: chosen.size]
     return map_arrays(
         lambda array: xp.reshape(xp.take(array, flat, axis=0), chosen.shape + array.shape[1:]),
         result,

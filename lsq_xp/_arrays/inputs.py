@@ -11,16 +11,18 @@ import numpy as np
 from .aliases import Array, ArrayLike, Device, DType, Namespace
 from .libraries import (
     NUMPY,
-    concrete,
+    device_of,
     dtype_name,
     has_float64,
     library_name,
     namespace_of,
+    plain,
     return_from_host,
     to_numpy,
 )
 from .options import current_fuse
-from .trees import Tree, map_arrays
+from .tracing import Tracer, tracer_for
+from .trees import Tree, arrays_in, map_arrays
 
 _SINGLE = {"float32", "complex64", "float16", "bfloat16", "complex32"}
 _NARROW = {"bool", "int8", "uint8", "int16", "uint16"}
@@ -54,6 +56,10 @@ class Inputs:
     dtype: DType
     arguments: Mapping[str, Argument]
     from_host: Callable[[Array], Array] | None
+    tracer: Tracer | None = None
+
+    def wants_gradients(self, *trees: Any) -> bool:
+        return self.tracer is not None and self.tracer.may_differentiate(arrays_in(trees))
 
     def give_back(self, tree: Tree) -> Tree:
         return map_arrays(self.from_host, tree) if self.from_host else tree
@@ -77,8 +83,8 @@ def accept(
     wanted = _promote([arguments[name] for name in data], xp, device)
     real = "float64" if wanted in _DOUBLE else "float32"
 
-    # NumPy costs least per operation, and Numba reads only its arrays.
-    from_host = None if current_fuse() == "never" else return_from_host(xp, device)
+    tracer = None if xp is NUMPY else tracer_for(argument.array for argument in arguments.values())
+    from_host = None if tracer else _way_back(xp, device)
     for name, argument in arguments.items():
         target = wanted if name in data else "bool" if name == "where" else real
         is_wide = dtype_name(argument.array.dtype) in _WIDE
@@ -92,7 +98,7 @@ def accept(
             argument.array = _unless_all_underflow(argument.array)
         for field in ("array", "lost"):
             if (array := getattr(argument, field)) is not None:
-                array = _cast(array, target)
+                array = _cast(array if tracer else plain(array), target)
                 if from_host:
                     array = to_numpy(array)
                 elif argument.follows and xp is not NUMPY:
@@ -100,7 +106,22 @@ def accept(
                 setattr(argument, field, array)
     if from_host:
         xp, device = NUMPY, "cpu"
-    return Inputs(xp, device, getattr(xp, wanted), arguments, from_host)
+    return Inputs(xp, device, getattr(xp, wanted), arguments, from_host, tracer)
+
+
+def of_plain_arrays(arrays: Sequence[Array], dtype: str) -> tuple[Inputs, list[Array]]:
+    """As `accept`, for arrays that it has already checked and converted."""
+    xp, device = namespace_of(arrays[0]), arrays[0].device
+    if from_host := _way_back(xp, device):
+        return Inputs(NUMPY, "cpu", getattr(NUMPY, dtype), {}, from_host), list(
+            map(to_numpy, arrays)
+        )
+    return Inputs(xp, device, getattr(xp, dtype), {}, None), list(map(plain, arrays))
+
+
+def _way_back(xp: Namespace, device: Device) -> Callable[[Array], Array] | None:
+    """NumPy costs least per operation, and Numba reads only its arrays."""
+    return None if current_fuse() == "never" else return_from_host(xp, device)
 
 
 def _read(name: str, value: ArrayLike) -> Argument:
@@ -114,7 +135,9 @@ def _read(name: str, value: ArrayLike) -> Argument:
         labels = () if isinstance(value, pandas.Index) else value.axes
         return Argument(name, _from_pandas(value), labels=labels)
     if not isinstance(value, np.generic) and compat.is_array_api_obj(value):
-        return Argument(name, concrete(name, value))
+        if compat.is_dask_array(value):
+            raise TypeError(f"{name} is a Dask array; pass {name}.compute().")
+        return Argument(name, value)
     try:
         holds_masks = isinstance(value, list | tuple) and np.ma.MaskedArray in map(type, value)
         argument = _read(name, np.ma.stack(value) if holds_masks else np.asarray(value))
@@ -143,14 +166,14 @@ def _common_place(arguments: Sequence[Argument]) -> tuple[Namespace, Device]:
     if not leaders:
         return NUMPY, "cpu"
     first = leaders[0]
-    xp, device = namespace_of(first.array), first.array.device
+    xp, device = namespace_of(first.array), device_of(first.array)
     for other in leaders[1:]:
         if (its := namespace_of(other.array)) is not xp:
             raise TypeError(
                 f"{first.name} comes from {library_name(xp)} and {other.name} from "
                 f"{library_name(its)}; pass arrays of one library."
             )
-        if other.array.device != device:
+        if device is not None and device_of(other.array) not in (device, None):
             raise ValueError(
                 f"{first.name} is on {device} and {other.name} on {other.array.device}; "
                 "move them to one device."

@@ -5,7 +5,7 @@ A framework is imported here only once the caller has passed one of its arrays.
 
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 from typing import Any, Literal
 
@@ -60,21 +60,22 @@ def real_dtype(xp: Namespace, dtype: DType) -> DType:
     return xp.float32 if xp.finfo(dtype).bits == 32 else xp.float64
 
 
-def concrete(name: str, array: Array) -> Array:
-    """The array's values. A tensor that expects a gradient must not lose it silently."""
-    if compat.is_torch_array(array):
-        torch = sys.modules["torch"]
-        wanted = array.requires_grad and torch.is_grad_enabled()
-        if wanted or torch.autograd.forward_ad.unpack_dual(array).tangent is not None:
-            raise TypeError(
-                f"{name} requires a gradient, which lsq_xp does not provide; pass {name}.detach()."
-            )
-        return array.detach().resolve_conj().resolve_neg()
-    if compat.is_jax_array(array) and isinstance(array, sys.modules["jax"].core.Tracer):
-        raise TypeError(f"{name} is traced by JAX; call lsq_xp outside jit, vmap and grad.")
-    if compat.is_dask_array(array):
-        raise TypeError(f"{name} is a Dask array; pass {name}.compute().")
-    return array
+def widened(xp: Namespace, device: Device, array: Array) -> Array:
+    """In double precision, if the device has it."""
+    if not has_float64(xp, device):
+        return array
+    is_complex = dtype_name(array.dtype).startswith("complex")
+    return xp.astype(array, xp.complex128 if is_complex else xp.float64, copy=False)
+
+
+def device_of(array: Array) -> Device:
+    """JAX's tracers have none."""
+    return getattr(array, "device", None)
+
+
+def plain(array: Array) -> Array:
+    """Without anything that PyTorch defers, which a kernel given its address would miss."""
+    return array.detach().resolve_conj().resolve_neg() if compat.is_torch_array(array) else array
 
 
 def return_from_host(xp: Namespace, device: Device) -> Callable[[Array], Array] | None:
@@ -148,8 +149,21 @@ def r_only(xp: Namespace, a: Array) -> Array:
 
 
 def quietly() -> AbstractContextManager[Any]:
-    """Silence NumPy's warnings in this thread: bad data is reported by its status."""
-    return np.errstate(all="ignore")
+    """For this thread, silence NumPy's warnings and keep matrix products at full precision.
+
+    Bad data is reported by its status.
+    """
+    torch, jax = sys.modules.get("torch"), sys.modules.get("jax")
+    if torch is None and jax is None:
+        return np.errstate(all="ignore")
+    stack = ExitStack()
+    stack.enter_context(np.errstate(all="ignore"))
+    for kind in ("cpu", "cuda", "mps") if torch else ():
+        if torch and torch.is_autocast_enabled(kind):
+            stack.enter_context(torch.autocast(kind, enabled=False))
+    if jax:
+        stack.enter_context(jax.default_matmul_precision("highest"))
+    return stack
 
 
 def devices_in_use() -> list[str]:

@@ -10,6 +10,7 @@ import numpy as np
 from .aliases import Array, Namespace
 from .checks import check_choice
 from .inputs import Argument, Inputs
+from .libraries import device_of
 from .trees import Tree, arrays_in, map_arrays
 
 Shape = tuple[int, ...]
@@ -135,11 +136,13 @@ def with_a_row(xp: Namespace, data: Tree, selection: Any) -> tuple[Tree, Any]:
 
     def zero_row(array: Array) -> Array:
         shape = (array.shape[0], 1, *array.shape[2:])
-        return xp.zeros(shape, dtype=array.dtype, device=array.device)
+        return xp.zeros(shape, dtype=array.dtype, device=device_of(array))
 
     data, selection = map_arrays(zero_row, (data, selection))
     if selection.where is None:
-        selection = selection._replace(where=xp.zeros((1, 1), dtype=xp.bool, device=first.device))
+        selection = selection._replace(
+            where=xp.zeros((1, 1), dtype=xp.bool, device=device_of(first))
+        )
     return data, selection
 
 

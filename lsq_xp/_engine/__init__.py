@@ -3,5 +3,14 @@
 from .engine import Engine
 from .route import describe_compilers
 from .signature import Candidates, Rows, rounds_like_eager
+from .values import on_values, run_traced
 
-__all__ = ["Candidates", "Engine", "Rows", "describe_compilers", "rounds_like_eager"]
+__all__ = [
+    "Candidates",
+    "Engine",
+    "Rows",
+    "describe_compilers",
+    "on_values",
+    "rounds_like_eager",
+    "run_traced",
+]

@@ -82,7 +82,8 @@ class Engine:
     def widest_dtype(self) -> DType:
         if not has_float64(self.xp, self.device):
             return self.dtype
-        return self.xp.complex128 if self.is_complex else self.xp.float64
+        widest = self.xp.complex128 if self.is_complex else self.xp.float64
+        return self.xp.dtype(widest) if isinstance(widest, type) else widest
 
     def suits_columns(self, count: int) -> bool:
         """Whether column form beats matrix products on so many columns."""

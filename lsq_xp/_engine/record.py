@@ -58,6 +58,18 @@ class Node:
     def __neg__(self) -> "Node":
         return self.xp.apply("negative", self.dtype, self)
 
+    def __abs__(self) -> "Node":
+        return self.xp.abs(self)
+
+    def __pow__(self, exponent: float) -> Any:
+        if isinstance(exponent, Node) or 2 * exponent % 1:
+            return self.xp.exp(exponent * self.xp.log(self))
+        power = math.prod(
+            [self] * int(abs(exponent)),
+            start=self.xp.sqrt(self) if exponent % 1 else self.xp.ones_like(self),
+        )
+        return power if exponent >= 0 else 1.0 / power
+
     def __invert__(self) -> "Node":
         return self.xp.apply("logical_not", "bool", self)
 

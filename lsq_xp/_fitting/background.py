@@ -19,10 +19,12 @@ _ROUNDINGS = 16
 _EXACT_SAMPLE = 8
 # The largest value counts as typical unless it is this far beyond the quartiles.
 _TYPICAL = 16
+# In medians. A few rows that outvoted all others would leave nothing to test a shape on.
+_HEAVIEST_VOTE = 4.0
 
 
-def make_judge(engine: Engine, model: Model, evidence: Evidence) -> tuple[Chance, Array]:
-    """Also the smallest threshold that rounding allows."""
+def make_judge(engine: Engine, model: Model, evidence: Evidence) -> tuple[Chance, Evidence, Array]:
+    """Also the rows without their repeats, and the smallest threshold that rounding allows."""
     xp, dtype = engine.xp, engine.dtype
     shape = count_problems(evidence), evidence.rows
     used = (
@@ -33,7 +35,7 @@ def make_judge(engine: Engine, model: Model, evidence: Evidence) -> tuple[Chance
     used = xp.broadcast_to(used, shape)
     matrices = [x if x.ndim == 3 else x[:, :, None] for x in evidence.data]
     table = xp.concat([xp.where(used[:, :, None], matrix, xp.inf) for matrix in matrices], axis=2)
-    used = used & _is_first_of_its_kind(xp, table)
+    with_repeats, used = used, used & _is_first_of_its_kind(xp, table)
 
     ordered = xp.sort(xp.where(used[:, :, None], table, xp.inf), axis=1)
     last = xp.count_nonzero(used, axis=1)[:, None, None] - 1
@@ -47,15 +49,22 @@ def make_judge(engine: Engine, model: Model, evidence: Evidence) -> tuple[Chance
         _ladder, model, components, tuple(_like(evidence.data, each) for each in statistics)
     )
 
-    weights, size = evidence.weights, xp.astype(last[:, 0, 0] + 1, dtype)
-    if weights is not None:
-        # Unequal votes carry the information of fewer rows (Kish).
-        weights = xp.where(used, weights, 0.0)
-        weights = weights / xp.max(weights, axis=1, keepdims=True)
-        weights = weights * (xp.sum(weights, axis=1) / xp.sum(weights * weights, axis=1))[:, None]
-        size = xp.sum(weights, axis=1)
-    sample_size = model.sample_size(evidence.data)
-    return Chance(Evidence(evidence.data, weights, used), size, radii, shares, sample_size), floor
+    votes = _votes(xp, evidence.weights, used, last[:, :, 0], dtype)
+    sample = model.sample_size(evidence.data) * xp.max(votes, axis=1)
+    rows = xp.astype(xp.count_nonzero(with_repeats, axis=1), dtype)
+    voters = Evidence(evidence.data, votes, with_repeats)
+    judge = Chance(voters, xp.sum(votes, axis=1), rows, radii, shares, sample)
+    return judge, evidence._replace(used=used), floor
+
+
+def _votes(xp: Namespace, weights: Array | None, used: Array, last: Array, dtype: Any) -> Array:
+    if weights is None:
+        return xp.astype(used, dtype)
+    median = xp.take_along_axis(xp.sort(xp.where(used, weights, xp.inf), axis=1), last // 2, axis=1)
+    votes = xp.where(used, weights / median, 0.0)
+    votes = xp.where(votes > _HEAVIEST_VOTE, _HEAVIEST_VOTE, votes)
+    # Unequal votes carry the information of fewer rows (Kish).
+    return votes * (xp.sum(votes, axis=1) / xp.sum(votes * votes, axis=1))[:, None]
 
 
 def _is_first_of_its_kind(xp: Namespace, table: Array) -> Array:

@@ -1,7 +1,7 @@
 """The steps that open and close a call of `fit` or `ransac`."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -16,7 +16,8 @@ from .._arrays.shapes import (
     weights_and_where,
     with_a_row,
 )
-from .._engine import Engine
+from .._arrays.tracing import detached
+from .._engine import on_values
 from .._kernels.rows import Selection
 from .._linalg.frame import Data
 from .._models.data import (
@@ -36,7 +37,7 @@ MAX_ROWS = 2**31 - 1
 @dataclass(frozen=True, slots=True)
 class FitCall:
     inputs: Inputs
-    engine: Engine
+    elements: int
     batch: Shape
     rows: int
     data: Data
@@ -72,12 +73,18 @@ class FitCall:
 
         anchor, lost = None, flat_losses(inputs, wanted, batch)
         if rows and any(each is not None for each in lost):
-            anchor = find_anchor(xp, wanted, flat, selection)
+            anchor = detached(find_anchor(xp, wanted, flat, selection))
             flat = from_anchor(flat, lost, anchor)
         elements = sum(math.prod(array.shape[1:]) for array in flat)
-        engine = Engine.for_call(inputs, math.prod(batch), passes * elements)
         threshold = flatten(xp, threshold, batch, 0)
-        return cls(inputs, engine, batch, rows, flat, selection, threshold, anchor)
+        return cls(inputs, passes * elements, batch, rows, flat, selection, threshold, anchor)
+
+    def solve(self, solve: Callable[..., Any], *arguments: Any) -> Any:
+        return on_values(self.inputs, self.elements, solve, *arguments)
+
+    @property
+    def wants_gradients(self) -> bool:
+        return self.inputs.wants_gradients(self.data, self.selection)
 
     def close(self, result: Any) -> Any:
         xp = self.inputs.xp
@@ -97,6 +104,10 @@ def _check_model(model: Any, count: int) -> None:
         raise TypeError(
             f"The first argument is of type {type(model).__name__}; pass a model, such as "
             "lsq_xp.Plane() or lsq_xp.Polynomial(1), and then its data."
+        )
+    if not isinstance(model, Hashable):
+        raise TypeError(
+            f"{type(model).__name__} can change; declare it with @dataclass(frozen=True)."
         )
     if count != len(model.inputs):
         raise TypeError(

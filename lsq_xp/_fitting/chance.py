@@ -38,12 +38,14 @@ class Chance(NamedTuple):
     """The `Judge`."""
 
     evidence: Evidence
-    """Each distinct row once, with weights that add up to `size`."""
+    """Its weights are votes, which add up to `size`. A repeat of an earlier row has none."""
     size: Array
+    rows: Array
     radii: Array
     """The ladder's, and last that of an exact fit."""
     shares: Array
-    sample_size: int
+    sample: Array
+    """The most votes that a sample can have."""
     kept: tuple[int, int] = (1, 1)
 
     def rate(
@@ -70,14 +72,17 @@ def _counts(
     xp: Namespace, model: Model, params: Any, evidence: Evidence, radii: list[Value]
 ) -> list[Value]:
     size = select(xp, evidence.used, xp.abs(model.residual(xp, params, evidence.data)), xp.nan)
-    vote = xp.ones_like(size) if evidence.weights is None else evidence.weights
-    return [total(xp, xp.where(size <= radius, vote, 0.0)) for radius in radii]
+    votes = [total(xp, xp.where(size <= radius, evidence.weights, 0.0)) for radius in radii]
+    return [*votes, total(xp, xp.astype(size <= radii[-1], size.dtype))]
 
 
 def _notes(xp: Namespace, counts: list[Value], judge: Chance) -> list[Value]:
-    *counts, exact = counts
-    sample, zero = judge.sample_size, xp.zeros_like(exact)
-    free, majority = at_least(xp, judge.size - sample, 1.0), 0.5 * (judge.size + sample)
+    *counts, exact, exact_rows = counts
+    sample, zero = judge.sample, xp.zeros_like(exact)
+    free, majority = (
+        at_least(xp, judge.size - sample, 1.0),
+        xp.minimum(0.5 * (judge.size + sample), judge.size),
+    )
     tiny = float(xp.finfo(zero.dtype).smallest_normal)
     merits, choices = [], []
     for count, radius, share in zip(counts, judge.radii, judge.shares, strict=False):
@@ -87,7 +92,8 @@ def _notes(xp: Namespace, counts: list[Value], judge: Chance) -> list[Value]:
         merits.append(xp.where(inside > share, free * exponent, 0.0))
         choices.append([merits[-1], radius + zero, free * (inside - share), free * share + zero])
     # More than half of the rows fitted to rounding need no test, and could pass none if constant.
-    merits.append(xp.where(exact > majority - 0.25, _EXACT_MERIT * exact, zero))
+    is_exact = (exact > majority - 0.25) | ((exact > sample + 0.25) & (2 * exact_rows > judge.rows))
+    merits.append(xp.where(is_exact, _EXACT_MERIT * exact, zero))
     choices.append([merits[-1], judge.radii[-1] + zero, exact - sample, zero])
     merit, radius, excess, expected = best_of(xp, merits, choices)
 

@@ -14,7 +14,7 @@ from .._linalg.frame import Data, measure
 from .._models.model import Model
 from .._models.sampling import make_pool, mask_in_use
 from . import background, given_threshold
-from .noise import estimate_threshold
+from .noise import Rowset, estimate_threshold
 from .refit import refit
 from .scoring import Evidence, Scale
 from .search import Budget, has_enough, preview_of, search
@@ -75,13 +75,20 @@ def _find(
         some = evidence
         if evidence.rows > _ROWS_FOR_A_THRESHOLD:
             some = preview_of(engine, evidence, pool, _ROWS_FOR_A_THRESHOLD, budget)
-        chance, floor = background.make_judge(engine, model, some)
+        chance, distinct, floor = background.make_judge(engine, model, some)
         best = search(engine, model, data, pool, chance, sound, budget)
         found = sound & (best.notes[:, 0, 0] >= 0)
-        params, threshold = estimate_threshold(
-            engine, model, chance, best, floor, found, some, frame.heaviest
+        rows, significant = (
+            Rowset(some, distinct, frame.heaviest, floor),
+            chance.is_significant(xp, best),
         )
-        needed = chance.needed(engine, best, size, budget.confidence, fewest=1)
+        params, threshold, admitted = estimate_threshold(
+            engine, model, best, significant, found, rows
+        )
+        # A threshold that grew to cover a shape outside the constraint means nothing.
+        needed = xp.where(
+            admitted, chance.needed(engine, best, size, budget.confidence, fewest=1), xp.inf
+        )
         scale = Scale(xp.where(found, threshold, xp.nan), frame.heaviest)
         params, verdict, status, unsettled = refit(engine, model, params, evidence, scale, found)
     else:

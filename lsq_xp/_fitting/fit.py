@@ -6,6 +6,8 @@ from .._arrays.aliases import Array, ArrayLike
 from .._arrays.checks import check_flag
 from .._arrays.libraries import quietly
 from .._arrays.status import Status, check_status
+from .._arrays.tracing import traceable
+from .._linalg.implicit import with_gradients
 from .._models.model import Model
 from .call import FitCall
 
@@ -33,6 +35,7 @@ class FitResult(NamedTuple):
         return self
 
 
+@traceable
 def fit(
     model: Model,
     /,
@@ -72,9 +75,15 @@ def fit(
     absolute_weights = check_flag("absolute_weights", absolute_weights)
     with quietly():
         call = FitCall.open(model, data, {"weights": weights, "where": where}, nan_policy, passes=1)
-        fitted = model.fit(call.engine, call.data, call.selection)
+        fitted = call.solve(model.fit, call.data, call.selection)
+        if call.wants_gradients:
+            own = fitted.params, fitted.rss, fitted.status
+            params, rss = with_gradients(
+                call.inputs, model, call.data, call.selection, own, own[:2]
+            )
+            fitted = fitted._replace(params=params, rss=rss)
         if absolute_weights and hasattr(fitted.params, "spread"):
-            spread = fitted.params.spread._replace(noise=call.engine.xp.ones_like(fitted.rss))
+            spread = fitted.params.spread._replace(noise=call.inputs.xp.ones_like(fitted.rss))
             fitted = fitted._replace(params=fitted.params._replace(spread=spread))
         result: FitResult = call.close(FitResult(*fitted))
         return result

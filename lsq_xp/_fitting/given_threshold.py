@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from .._arrays.aliases import Array, Namespace
 from .._arrays.trees import concatenate, map_arrays, take_rows
 from .._engine import Engine
-from .._kernels.rows import Selection
+from .._kernels.rows import Selection, at_least
 from .._models.model import Model
 from .._models.sampling import Pool, gather
 from .refit import checked_fit
@@ -42,7 +42,9 @@ class Msac(NamedTuple):
             gain = score(engine, model, params, self.preview, self.scale)[..., 0]
             leader = xp.max(gain, axis=1)
             if best is not None:
-                share = _PREVIEW_ROWS / xp.astype(self.size, gain.dtype)
+                share = _PREVIEW_ROWS / at_least(
+                    xp, xp.astype(self.size, gain.dtype), _PREVIEW_ROWS
+                )
                 leader = xp.maximum(leader, best.notes[:, 0, 0] * share)
             hopeful = ~(xp.sqrt(gain) + _PREVIEW_MARGIN < xp.sqrt(leader)[:, None])
             params, hopeful = chosen_first(xp, params, hopeful)

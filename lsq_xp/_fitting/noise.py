@@ -8,12 +8,12 @@ import math
 from typing import Any, NamedTuple
 
 from .._arrays.aliases import Array, Namespace
-from .._arrays.status import has_no_answer
+from .._arrays.status import Status, has_no_answer
 from .._arrays.trees import map_arrays, where_problems
 from .._engine import Engine, Rows
 from .._kernels.rows import Selection, all_of, at_least, select, total
 from .._models.model import Model
-from .chance import Chance, Notes, ball_volume
+from .chance import Notes, ball_volume
 from .refit import checked_fit, refit
 from .scoring import Evidence, Scale
 from .search import Best
@@ -24,11 +24,22 @@ _SETTLED = 0.002
 # that the edges of the data's box seldom cut into it.
 _SHELL_STARTS, _SHELL_RATIO = 2.0, 1.4
 _NEGLIGIBLE = 1e-4
+_SHARPER = 3
 # Thresholds to try, likewise. The first keeps 99.7% of the inliers. Dense clutter or repeated rows
 # can drag its refits away from the mixture's params, by more than this many squared standard
 # errors for each parameter, and then the next is tried.
 _THRESHOLDS = (2.0, 1.5, 1.1, 0.7)
 _DRIFT = 0.7
+
+
+class Rowset(NamedTuple):
+    """The rows that a threshold is estimated from."""
+
+    evidence: Evidence
+    distinct: Evidence
+    heaviest: Array | None
+    floor: Array
+    """The smallest threshold that rounding allows."""
 
 
 class _Mixture(NamedTuple):
@@ -37,40 +48,54 @@ class _Mixture(NamedTuple):
     clutter: Array
     """The background's density over the peak of the inliers'."""
     active: Array
+    refused: Array
 
 
 def estimate_threshold(
-    engine: Engine,
-    model: Model,
-    judge: Chance,
-    best: Best,
-    floor: Array,
-    wanted: Array,
-    evidence: Evidence,
-    heaviest: Array | None,
-) -> tuple[Any, Array]:
-    """The params that the estimate ends on, and the threshold."""
-    xp, typical = engine.xp, model.components(judge.evidence.data) ** 0.5
-    significant = judge.is_significant(xp, best)
-    leader, nearest = (map_arrays(lambda x, k=k: x[:, k, ...], best[:2]) for k in (0, 1))
-    params, notes = where_problems(xp, significant, leader, nearest)
-    notes = Notes(*xp.unstack(notes, axis=1))
-    sigma = xp.where(significant, notes.radius / (typical + 0.5), notes.median / typical)
-    clutter = xp.where(significant, 0.6 * notes.expected / at_least(xp, notes.excess, 1.0), 0.05)
-    mixture = _Mixture(params, sigma, clutter, xp.asarray(wanted, copy=True))
-    for _ in range(_MOST_STEPS):
-        if not xp.any(mixture.active):
-            break
-        mixture = engine.redo(mixture.active, mixture, _step, model, judge.evidence, floor, mixture)
+    engine: Engine, model: Model, best: Best, significant: Array, wanted: Array, rows: Rowset
+) -> tuple[Any, Array, Array]:
+    """The params that the estimate ends on, the threshold, and whether the model admitted them."""
+    xp, typical = engine.xp, model.components(rows.distinct.data) ** 0.5
+    (leader, its), (nearest, notes) = (
+        map_arrays(lambda x, k=k: x[:, k, ...], best[:2]) for k in (0, 1)
+    )
+    its, notes = (Notes(*xp.unstack(each, axis=1)) for each in (its, notes))
+    clutter = 0.6 * its.expected / at_least(xp, its.excess, 1.0)
+    by_chance = _Mixture(leader, its.radius / (typical + 0.5), clutter, wanted, ~wanted)
+    by_median = _Mixture(
+        nearest, notes.median / typical, xp.full_like(clutter, 0.05), wanted, ~wanted
+    )
+    mixture = _settle(engine, model, rows, where_problems(xp, significant, by_chance, by_median))
+    # Outliers close to the shape can make a wide band more surprising than its own sharp core.
+    has_core = wanted & significant & (2 * by_median.sigma < mixture.sigma)
+    mixture = engine.redo(has_core, mixture, _sharper, model, rows, by_median, mixture)
 
-    arguments = model, judge.evidence, mixture, evidence, heaviest, floor
+    arguments = model, mixture, rows
     choice = _Choice(mixture.params, mixture.sigma, xp.full_like(mixture.sigma, xp.inf))
     choice = map_arrays(lambda array: xp.asarray(array, copy=True), choice)
-    parameters = model.sample_size(evidence.data) * typical**2
+    parameters = model.sample_size(rows.distinct.data) * typical**2
     for beyond in _THRESHOLDS:
         drifts = wanted & (choice.drift > _DRIFT * parameters)
         choice = engine.redo(drifts, choice, _try_threshold, typical + beyond, choice, *arguments)
-    return choice.params, choice.threshold
+    return choice.params, choice.threshold, ~mixture.refused
+
+
+def _settle(engine: Engine, model: Model, rows: Rowset, mixture: _Mixture) -> _Mixture:
+    mixture = map_arrays(lambda array: engine.xp.asarray(array, copy=True), mixture)
+    for _ in range(_MOST_STEPS):
+        if not engine.xp.any(mixture.active):
+            break
+        mixture = engine.redo(
+            mixture.active, mixture, _step, model, rows.distinct, rows.floor, mixture
+        )
+    return mixture
+
+
+def _sharper(
+    engine: Engine, model: Model, rows: Rowset, start: _Mixture, wide: _Mixture
+) -> _Mixture:
+    core = _settle(engine, model, rows, start)
+    return where_problems(engine.xp, _SHARPER * core.sigma < wide.sigma, core, wide)
 
 
 class _Choice(NamedTuple):
@@ -85,12 +110,10 @@ def _try_threshold(
     sigmas: float,
     old: _Choice,
     model: Model,
-    distinct: Evidence,
     mixture: _Mixture,
-    evidence: Evidence,
-    heaviest: Array | None,
-    floor: Array,
+    rows: Rowset,
 ) -> _Choice:
+    evidence, distinct, heaviest, floor = rows
     xp, components = engine.xp, model.components(evidence.data)
     scale = Scale(xp.maximum(sigmas * mixture.sigma, floor), heaviest)
     params = refit(
@@ -108,7 +131,9 @@ def _try_threshold(
 def _drift(
     xp: Namespace, model: Model, components: int, mixture: _Mixture, params: Any, evidence: Evidence
 ) -> Any:
-    weights, (_, before, _) = _expect(xp, model, components, mixture, evidence)
+    weights, (_, before, _) = _expect(
+        xp, model, components, mixture, evidence._replace(weights=None)
+    )
     size = model.residual(xp, params, evidence.data) * (1.0 / mixture.sigma)
     return total(xp, select(xp, weights.tree > 0, weights.tree * size * size)) - before
 
@@ -123,13 +148,14 @@ def _expect(
 ) -> Any:
     size = xp.abs(model.residual(xp, mixture.params, evidence.data)) * (1.0 / mixture.sigma)
     (inner, outer), square = _shell(components), size * size
-    vote = xp.ones_like(size) if evidence.weights is None else evidence.weights
     density = xp.exp(-0.5 * xp.where(size < outer, square, outer * outer))
     share = density / (density + mixture.clutter)
     counts = all_of([size < outer, share > _NEGLIGIBLE, evidence.used])
-    weights = select(xp, counts, share * vote)
+    shares = select(xp, counts, share)
     in_shell = all_of([size > inner, size < outer, evidence.used])
-    sums = [weights, select(xp, counts, weights * square), select(xp, in_shell, vote)]
+    # The threshold is on unweighted residuals, so the weights count only in the fit.
+    sums = [shares, select(xp, counts, share * square), xp.astype(in_shell, size.dtype)]
+    weights = shares if evidence.weights is None else select(xp, counts, share * evidence.weights)
     return Rows(weights), [total(xp, each) for each in sums]
 
 
@@ -150,5 +176,7 @@ def _step(
     )
     active = xp.abs(sigma - old.sigma) > _SETTLED * sigma
     failed = has_no_answer(fitted.status)
-    new = _Mixture(fitted.params, sigma, clutter, active)
-    return where_problems(xp, failed, old._replace(active=~failed), new)
+    new = _Mixture(fitted.params, sigma, clutter, active, failed)
+    return where_problems(
+        xp, failed, old._replace(active=~failed, refused=fitted.status == Status.NO_SOLUTION), new
+    )

@@ -6,9 +6,11 @@ from .._arrays.aliases import Array, ArrayLike
 from .._arrays.checks import check_fraction, check_integer
 from .._arrays.libraries import quietly
 from .._arrays.status import Status, check_status
+from .._arrays.tracing import traceable
 from .._models.model import Model
 from .call import FitCall
 from .consensus import find_consensus
+from .gradients import as_fit_to
 from .search import Budget
 
 # Even the shortest search costs about this many plain fits.
@@ -42,6 +44,7 @@ class RansacResult(NamedTuple):
         return self
 
 
+@traceable
 def ransac(
     model: Model,
     /,
@@ -90,9 +93,9 @@ def ransac(
     extras = {"weights": weights, "where": where, "threshold": threshold}
     with quietly():
         call = FitCall.open(model, data, extras, nan_policy, passes=PASSES)
-        found = find_consensus(
-            call.engine, model, call.data, call.selection, call.threshold, budget
-        )
+        found = call.solve(find_consensus, model, call.data, call.selection, call.threshold, budget)
+        if call.wants_gradients:
+            found = as_fit_to(call, model, found.inliers, found)
         result: RansacResult = call.close(
             RansacResult(*found._replace(inliers=found.inliers[:, : call.rows]))
         )

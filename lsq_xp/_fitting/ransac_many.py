@@ -6,10 +6,15 @@ from .._arrays.aliases import Array, ArrayLike
 from .._arrays.checks import check_integer
 from .._arrays.libraries import quietly
 from .._arrays.status import Status, check_status, has_no_answer
+from .._arrays.tracing import traceable
 from .._arrays.trees import blank_problems, map_arrays
+from .._engine import Engine
+from .._kernels.rows import Selection
+from .._linalg.frame import Data
 from .._models.model import Model
 from .call import FitCall
 from .consensus import find_consensus
+from .gradients import as_fit_to
 from .ransac import PASSES, checked_budget
 from .search import Budget
 
@@ -39,6 +44,7 @@ class RansacManyResult(NamedTuple):
         return self
 
 
+@traceable
 def ransac_many(
     model: Model,
     /,
@@ -83,26 +89,34 @@ def ransac_many(
     extras = {"weights": weights, "where": where, "threshold": threshold}
     with quietly():
         call = FitCall.open(model, data, extras, nan_policy, passes=PASSES)
-        result: RansacManyResult = call.close(
-            _find_all(call, model, max_models, min_inliers, budget)
-        )
+        problem = model, call.data, call.selection, call.threshold
+        found = call.solve(_find_all, *problem, max_models, min_inliers, budget)
+        if call.wants_gradients:
+            slots = call.inputs.xp.arange(max_models, device=call.inputs.device)[:, None]
+            found = as_fit_to(call, model, found.labels[:, None, :] == slots, found)
+        result: RansacManyResult = call.close(found._replace(labels=found.labels[:, : call.rows]))
         return result
 
 
 def _find_all(
-    call: FitCall, model: Model, max_models: int, min_inliers: int, budget: Budget
+    engine: Engine,
+    model: Model,
+    data: Data,
+    given: Selection,
+    threshold: Array | None,
+    max_models: int,
+    min_inliers: int,
+    budget: Budget,
 ) -> RansacManyResult:
-    engine, xp = call.engine, call.engine.xp
-    labels = xp.full(
-        (engine.problems, call.data[0].shape[1]), -1, dtype=xp.int32, device=engine.device
-    )
+    xp = engine.xp
+    labels = xp.full((engine.problems, data[0].shape[1]), -1, dtype=xp.int32, device=engine.device)
     going, slots = xp.ones_like(labels[:, 0], dtype=xp.bool), []
     for slot in range(max_models):
         free = (labels < 0) & going[:, None]
-        where = free if call.selection.where is None else free & call.selection.where
-        selection = call.selection._replace(where=where)
+        where = free if given.where is None else free & given.where
+        selection = given._replace(where=where)
         found = find_consensus(
-            engine, model, call.data, selection, call.threshold, budget._replace(stream=slot)
+            engine, model, data, selection, threshold, budget._replace(stream=slot)
         )
         going = ~has_no_answer(found.status) & (found.n_inliers >= min_inliers)
         labels = xp.where(found.inliers & going[:, None], slot, labels)
@@ -121,4 +135,4 @@ def _find_all(
             slots += [unused] * (max_models - len(slots))
             break
     params, *rest = map_arrays(lambda *arrays: xp.stack(arrays, axis=1), *slots)
-    return RansacManyResult(params, labels[:, : call.rows], *rest)
+    return RansacManyResult(params, labels, *rest)

@@ -161,8 +161,10 @@ def _leaders(xp: Namespace, notes: Array, kept: tuple[int, ...]) -> Array:
 def preview_of(
     engine: Engine, evidence: Evidence, pool: Pool, rows: int, budget: Budget
 ) -> Evidence:
-    """So many of the rows in use, drawn with replacement."""
-    numbers = Table(engine, budget.seed, 2 * budget.stream + 1).next(rows)
-    return draw(
-        engine.xp, evidence._replace(used=None), pool, with_replacement(engine.xp, numbers, pool)
-    )
+    """All the rows in use if they are no more than `rows`, else so many drawn with replacement."""
+    xp, numbers = engine.xp, Table(engine, budget.seed, 2 * budget.stream + 1).next(rows)
+    picks, used = with_replacement(xp, numbers, pool), None
+    if evidence.used is not None:
+        places, size = xp.arange(rows, dtype=xp.int32, device=engine.device), pool.size[:, None]
+        picks, used = xp.where((size <= rows) & (places < size), places, picks), places < size
+    return draw(xp, evidence._replace(used=None), pool, picks)._replace(used=used)

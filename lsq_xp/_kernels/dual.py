@@ -5,6 +5,9 @@ from typing import Any
 
 from . import Namespace
 
+# It makes the sign of zero zero, and is normal in float32.
+_TINY = 2e-38
+
 
 class Dual:
     """A value or a column, and its derivative by each parameter that it depends on."""
@@ -58,6 +61,15 @@ class Dual:
     def __rtruediv__(self, other: Any) -> "Dual":
         return _dual(other) / self
 
+    def __pow__(self, exponent: float) -> "Dual":
+        if isinstance(exponent, Dual):
+            raise TypeError("An exponent must be a plain number; write xp.exp(p * xp.log(x)).")
+        return self.chained(self.value**exponent, lambda: exponent * self.value ** (exponent - 1))
+
+    def __abs__(self) -> "Dual":
+        size = abs(self.value)
+        return self.chained(size, lambda: self.value / (size + _TINY))
+
     __radd__, __rmul__ = __add__, __mul__
 
 
@@ -76,8 +88,7 @@ class DualNamespace:
         return x.chained(root, lambda: 0.5 / root)
 
     def abs(self, x: Dual, /) -> Dual:
-        size = self._xp.abs(x.value)
-        return x.chained(size, lambda: self._xp.where(x.value < 0, -1.0, self._xp.ones_like(size)))
+        return abs(x)
 
     def exp(self, x: Dual, /) -> Dual:
         power = self._xp.exp(x.value)
@@ -86,22 +97,31 @@ class DualNamespace:
     def log(self, x: Dual, /) -> Dual:
         return x.chained(self._xp.log(x.value), lambda: 1.0 / x.value)
 
+    def finite_slopes(self, x: Dual) -> Dual:
+        """Zero for those that do not exist, as that of a distance where it vanishes."""
+        xp, zeros = self._xp, self._xp.zeros_like(x.value)
+        slopes = {k: zeros + slope for k, slope in x.slopes.items()}
+        return Dual(x.value, {k: xp.where(xp.isfinite(s), s, 0.0) for k, s in slopes.items()})
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(f"A residual cannot call xp.{name}; use sqrt, exp, log and abs.")
+
 
 def variables(values: Sequence[Any]) -> list[Dual]:
     return [Dual(value, {k: 1.0}) for k, value in enumerate(values)]
 
 
-def _each(function: Callable[[Any], Any], tree: Any) -> Any:
+def each_leaf(function: Callable[[Any], Any], tree: Any) -> Any:
     if isinstance(tree, list | tuple):
-        children = [_each(function, child) for child in tree]
+        children = [each_leaf(function, child) for child in tree]
         return tree._make(children) if hasattr(tree, "_make") else type(tree)(children)
     return None if tree is None else function(tree)
 
 
 def constants(tree: Any) -> Any:
     """Not every library's arrays let a dual number on their right take the operation over."""
-    return _each(_dual, tree)
+    return each_leaf(Dual, tree)
 
 
 def values_of(tree: Any) -> Any:
-    return _each(lambda number: _dual(number).value, tree)
+    return each_leaf(lambda number: _dual(number).value, tree)

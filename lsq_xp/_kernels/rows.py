@@ -37,6 +37,10 @@ def dot(left: Iterable[Any], right: Iterable[Any]) -> Any:
     return reduce(operator.add, (x * y for x, y in zip(left, right, strict=True)))
 
 
+def added(left: Iterable[Any], right: Iterable[Any]) -> list[Any]:
+    return [x + y for x, y in zip(left, right, strict=True)]
+
+
 def all_of(conditions: Iterable[Any]) -> Any:
     """The conjunction of those that are not None, or None if all are."""
     given = [condition for condition in conditions if condition is not None]

@@ -46,6 +46,18 @@ def invert_rows(rows: Sequence[Sequence[Value]]) -> list[list[Value]]:
     return inverse
 
 
+def cholesky_rows(xp: Namespace, upper: Sequence[Sequence[Value]]) -> list[list[Value]]:
+    """The R factor of a symmetric matrix given by its upper triangle. NaN unless it is definite."""
+    rows: list[list[Value]] = []
+    for j, given in enumerate(upper):
+        left = list(given[j:])
+        for row in rows:
+            left = [entry - row[j] * other for entry, other in zip(left, row[j:], strict=True)]
+        reciprocal = 1.0 / xp.sqrt(left[0])
+        rows.append([0.0] * j + [entry * reciprocal for entry in left])
+    return rows
+
+
 def solve_upper(xp: Namespace, r: Array, b: Array) -> Array:
     """Solve stacks of upper triangular systems, whose diagonals must have no zero."""
     size = r.shape[-1]

@@ -58,7 +58,13 @@ def _solve_batch(engine: Engine, system: System) -> Solution:
         xp.zeros(shape[:1], dtype=xp.int32, device=engine.device),
     )
     if system.wants_root:
-        found += (xp.zeros((shape[0], size, size), dtype=engine.dtype, device=engine.device),)
+        found += (
+            xp.zeros(
+                (shape[0], size, min(system.a.shape[1], size)),
+                dtype=engine.dtype,
+                device=engine.device,
+            ),
+        )
     sound = (units.status == Status.OK) & xp.any(units.finite_sides, axis=1)
     x, rss, rank, *root = engine.redo(sound, found, _solve_sound, system, units)
 
@@ -104,7 +110,7 @@ def _solve_sound(engine: Engine, system: System, units: Survey) -> tuple[Array, 
 
 
 def _triangular_root(engine: Engine, root: Array, units: Survey) -> Array:
-    """With the same product, in the caller's units. It means nothing unless the rank is full."""
+    """With the same product, in the caller's units."""
     xp = engine.xp
     flipped = xp.matrix_transpose(xp.flip(xp.where(xp.isfinite(root), root, 0.0), axis=1))
     root = xp.flip(xp.matrix_transpose(r_only(xp, flipped)), axis=(1, 2))

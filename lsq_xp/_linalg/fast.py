@@ -5,10 +5,11 @@ from typing import Any
 from .._arrays.aliases import Array, Namespace
 from .._engine import Candidates, Engine, Rows
 from .._kernels import Column, Value, certificate
-from .._kernels.certificate import RankRule, Solved
-from .._kernels.gram_schmidt import Orthogonalised, continued, modified
+from .._kernels.certificate import RankRule
+from .._kernels.gram_schmidt import Orthogonalised, continued, modified, r_rows
 from .._kernels.matrices import identity_like
 from .._kernels.rows import Selection, dot, rows_in_use, total, weigh
+from .._kernels.triangular import invert_rows
 from .reduction import condense_columns, then_finish
 from .system import System
 
@@ -26,9 +27,16 @@ def _weighted_columns(
 
 
 def _solve(
-    xp: Namespace, size: int, weighted: bool, rule: RankRule, columns: list[Column]
-) -> Solved:
-    return certificate.solve(xp, columns, modified(xp, columns, size), size, weighted, rule)
+    xp: Namespace,
+    size: int,
+    weighted: bool,
+    rule: RankRule,
+    wants_root: bool,
+    columns: list[Column],
+) -> tuple[Any, ...]:
+    found = modified(xp, columns, size)
+    solved = tuple(certificate.solve(xp, columns, found, size, weighted, rule))
+    return (*solved, invert_rows(r_rows(xp, found, size))) if wants_root else solved
 
 
 def _misfits(xp: Namespace, columns: list[Column], x: list[list[Value]]) -> list[Value]:
@@ -37,23 +45,24 @@ def _misfits(xp: Namespace, columns: list[Column], x: list[list[Value]]) -> list
     return [total(xp, residual * residual) for residual in residuals]
 
 
-def solve_columns(engine: Engine, system: System) -> tuple[Array, Array, Array]:
-    """x, the rss, and whether they are certified."""
+def solve_columns(engine: Engine, system: System) -> tuple[Array, ...]:
+    """x, the rss, whether they are certified, and the root if that is wanted."""
     xp, (_, rows, size) = engine.xp, system.a.shape
     arguments = Rows((system.a, system.b, system.selection))
     weighted = system.selection.weights is not None
     if system.ridge is None:
-        rest, pivots = (size, weighted, system.rule), size * engine.is_tall(rows)
-        x, rss, certified = then_finish(engine, _weighted_columns, arguments, _solve, rest, pivots)
-        return x, rss, certified
+        rest, pivots = (size, weighted, system.rule, system.wants_root), size * engine.is_tall(rows)
+        return tuple(then_finish(engine, _weighted_columns, arguments, _solve, rest, pivots))
 
     condensed = condense_columns(engine, _weighted_columns, arguments, size)
-    certified = engine.run(_solve, size, weighted, system.rule, Rows(condensed)).certified
+    certified = engine.run(_solve, size, weighted, system.rule, False, Rows(condensed))[2]
     penalty = xp.sqrt(system.ridge)[:, None, None] * identity_like(xp, condensed)[:size, :]
     count = max(penalty.shape[0], condensed.shape[0])
     parts = [xp.broadcast_to(part, (count, *part.shape[1:])) for part in (penalty, condensed)]
-    x, _, sound = engine.run(_solve, size, weighted, RankRule(), Rows(xp.concat(parts, axis=1)))
-    return x, engine.run(_misfits, Rows(condensed), x), certified & sound
+    x, _, sound, *root = engine.run(
+        _solve, size, weighted, RankRule(), system.wants_root, Rows(xp.concat(parts, axis=1))
+    )
+    return x, engine.run(_misfits, Rows(condensed), x), certified & sound, *root
 
 
 def _factor(

@@ -1,16 +1,17 @@
 """The public least-squares call."""
 
-import math
 from typing import Literal, NamedTuple, Self
 
 from .._arrays.aliases import Array, ArrayLike
 from .._arrays.checks import check_flag, check_fraction
 from .._arrays.inputs import accept
-from .._arrays.libraries import quietly
+from .._arrays.libraries import quietly, real_dtype
 from .._arrays.shapes import check_unmasked, omits, with_a_row
 from .._arrays.status import Status, check_status
-from .._engine import Engine
+from .._arrays.tracing import traceable
+from .._engine import on_values
 from .._kernels.certificate import RankRule
+from .gradients import lstsq_gradients
 from .sides import Sides
 from .solve import solve
 from .system import System
@@ -39,6 +40,7 @@ class LstsqResult(NamedTuple):
         return self
 
 
+@traceable
 def lstsq(
     a: ArrayLike,
     b: ArrayLike,
@@ -103,11 +105,22 @@ def lstsq(
     with quietly():
         inputs = accept({"a": a, "b": b}, extras, allow_complex=True)
         check_unmasked(inputs, "ridge")
-        sides = Sides.of(inputs, omit=omit)
+        # Each side's derivative needs a factor of its own, as its gaps may differ.
+        differentiated = inputs.wants_gradients(*(each.array for each in inputs.arguments.values()))
+        sides = Sides.of(inputs, omit=omit, share=not differentiated)
         xp, (_, rows, size) = inputs.xp, sides.a.shape
-        engine = Engine.for_call(inputs, math.prod(sides.batch), rows * (size + 1))
-        real = engine.real_dtype
-        cutoff = None if rtol is None else xp.full((1,), rtol, dtype=real, device=engine.device)
+        real = real_dtype(xp, inputs.dtype)
+        rule = RankRule(
+            None if rtol is None else xp.full((1,), rtol, dtype=real, device=inputs.device),
+            scale_columns,
+        )
         (a, b), selection = with_a_row(xp, (sides.a, sides.b), sides.selection)
-        system = System(a, b, selection, RankRule(cutoff, scale_columns), sides.ridge, None, refine)
-        return inputs.give_back(sides.restore(LstsqResult(*solve(engine, system)[:4])))
+        system = System(
+            a, b, selection, rule, sides.ridge, None, refine, differentiated and size > 0
+        )
+        solution = on_values(inputs, rows * (size + 1), solve, system, sides=b.shape[2])
+        if differentiated:
+            solution = lstsq_gradients(
+                inputs, system, solution if size else solution._replace(root=a[:, :0, :])
+            )
+        return inputs.give_back(sides.restore(LstsqResult(*solution[:4])))

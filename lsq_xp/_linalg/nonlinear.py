@@ -180,4 +180,8 @@ def _finish(
         here.rounding * unit,
         xp.sqrt(here.resolution(xp)) * unit,
     )
-    return objective.finish(xp, frame, start.context, minimum)
+    # Rows of vastly different weights can hide the light ones in the rounding of the heavy.
+    status = xp.where(
+        (status == Status.OK) & ~minimum.is_determined(xp), Status.NOT_CONVERGED, status
+    )
+    return objective.finish(xp, frame, start.context, minimum._replace(status=status))

@@ -7,10 +7,12 @@ from .._arrays.checks import check_choice
 from .._arrays.inputs import Inputs, accept
 from .._arrays.libraries import quietly
 from .._arrays.shapes import Shape, check_matrix, check_unmasked, flatten, unflatten
-from .._engine import Engine
+from .._arrays.tracing import traceable
+from .._engine import Engine, on_values
 from .._kernels.householder import eliminate
 from .._kernels.matrices import positions
 from . import orthogonal
+from .gradients import qr_gradients
 
 Mode = Literal["reduced", "complete", "r"]
 Method = Literal["auto", "householder", "cgs", "mgs", "cgs2", "cholqr2"]
@@ -33,6 +35,7 @@ class PivotedQRResult(NamedTuple):
     perm: Array
 
 
+@traceable
 def qr(a: ArrayLike, /, *, mode: Mode = "reduced", method: Method = "auto") -> QRResult:
     """Factor each matrix of a batch as ``Q @ R``, with R's diagonal real and not negative.
 
@@ -66,14 +69,17 @@ def qr(a: ArrayLike, /, *, mode: Mode = "reduced", method: Method = "auto") -> Q
     """
     check_choice("method", method, get_args(Method))
     with quietly():
-        inputs, engine, batch, a = _open(a, mode)
+        inputs, batch, a = _open(a, mode)
         _, rows, size = a.shape
         if method not in ("auto", "householder") and (rows < size or mode == "complete"):
             found = "mode='complete'" if mode == "complete" else f"a wide {rows} x {size} matrix"
             raise ValueError(f"method={method!r} cannot take {found}; pass method='auto'.")
-        return inputs.give_back(unflatten(engine.xp, _factor(engine, a, mode, method), batch))
+        return inputs.give_back(
+            unflatten(inputs.xp, _with_gradients(inputs, a, mode, method), batch)
+        )
 
 
+@traceable
 def pivoted_qr(a: ArrayLike, /, *, mode: Mode = "reduced") -> PivotedQRResult:
     """QR with each next column the one farthest from those before it, so R's diagonal descends.
 
@@ -98,18 +104,15 @@ def pivoted_qr(a: ArrayLike, /, *, mode: Mode = "reduced") -> PivotedQRResult:
     array([1, 0])
     """
     with quietly():
-        inputs, engine, batch, a = _open(a, mode)
-        xp, (_, rows, size) = engine.xp, a.shape
-        # The R factor has the same column lengths and angles as the matrix, and fewer rows.
-        r = _factor(engine, a, "r", "auto").R
-        perm = engine.in_batches(min(rows, size) * size, _pivot_order, r)
+        inputs, batch, a = _open(a, mode)
+        xp, perm = inputs.xp, on_values(inputs, a.shape[1] * a.shape[2], _find_order, a)
         if 0 not in a.shape:
             a = xp.take_along_axis(a, perm[:, None, :], axis=2)
-        result = PivotedQRResult(*_factor(engine, a, mode, "auto"), perm)
+        result = PivotedQRResult(*_with_gradients(inputs, a, mode, "auto"), perm)
         return inputs.give_back(unflatten(xp, result, batch))
 
 
-def _open(a: ArrayLike, mode: str) -> tuple[Inputs, Engine, Shape, Array]:
+def _open(a: ArrayLike, mode: str) -> tuple[Inputs, Shape, Array]:
     check_choice("mode", mode, get_args(Mode))
     inputs = accept({"a": a}, allow_complex=True)
     check_matrix(inputs.arguments["a"])
@@ -123,7 +126,25 @@ def _open(a: ArrayLike, mode: str) -> tuple[Inputs, Engine, Shape, Array]:
             f"mode='complete' would make a Q of shape {(*batch, rows, rows)}, past the limit of "
             f"{MAX_COMPLETE_ELEMENTS:,} elements; pass mode='reduced'."
         )
-    return inputs, Engine.for_call(inputs, count, rows * size), batch, a
+    return inputs, batch, a
+
+
+def _with_gradients(inputs: Inputs, a: Array, mode: str, method: str) -> QRResult:
+    _, rows, size = a.shape
+    if not (inputs.tracer and inputs.wants_gradients(a)) or 0 in a.shape:
+        return QRResult(*on_values(inputs, rows * size, _factor, a, mode, method))
+    q, r = on_values(inputs, rows * size, _factor, a, "reduced" if mode == "r" else mode, method)
+    if mode == "complete" and rows > size:
+        message = "mode='complete' has no gradient for tall matrices; pass mode='reduced'."
+        return QRResult(*inputs.tracer.forbid((q, r), (a,), message))
+    q, r = qr_gradients(inputs, a, q, r)
+    return QRResult(q[..., :0] if mode == "r" else q, r)
+
+
+def _find_order(engine: Engine, a: Array) -> Array:
+    # The R factor has the same column lengths and angles as the matrix, and fewer rows.
+    r = _factor(engine, a, "r", "auto").R
+    return engine.in_batches(r.shape[1] * r.shape[2], _pivot_order, r)
 
 
 def _factor(engine: Engine, a: Array, mode: str, method: str) -> QRResult:

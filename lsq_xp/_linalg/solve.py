@@ -40,9 +40,12 @@ def _solve_fast(engine: Engine, system: System) -> tuple[Array, ...]:
     if not 0 < size <= rows or 0 in shape or system.refine:
         x = xp.empty((*shape, size), dtype=engine.dtype, device=engine.device)
         rss = xp.empty(shape, dtype=engine.real_dtype, device=engine.device)
-        return x, rss, xp.zeros_like(rss, dtype=xp.bool)
-    if system.wants_root:
-        return solve_gram(engine, system)
+        roots = (
+            [xp.empty((shape[0], size, min(rows, size)), dtype=x.dtype, device=engine.device)]
+            if system.wants_root
+            else []
+        )
+        return x, rss, xp.zeros_like(rss, dtype=xp.bool), *roots
     if sides <= _MOST_SIDES_AS_COLUMNS and engine.suits_columns(size + sides):
         return solve_columns(engine, system)
     plain = system.ridge is None and not engine.is_tall(rows)

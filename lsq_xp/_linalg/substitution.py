@@ -1,21 +1,22 @@
 """The public triangular solve."""
 
-import math
-
 from .._arrays.aliases import Array, ArrayLike, Namespace
 from .._arrays.checks import check_flag
 from .._arrays.inputs import accept
 from .._arrays.libraries import quietly
 from .._arrays.shapes import check_matrix, check_unmasked
+from .._arrays.tracing import traceable
 from .._arrays.trees import count_problems
-from .._engine import Candidates, Engine
+from .._engine import Candidates, Engine, on_values
 from .._kernels import Value
 from .._kernels.matrices import identity_like
 from .._kernels.rows import all_of
 from .._kernels.triangular import solve_lower, solve_rows, solve_upper
+from .gradients import substitution_gradients
 from .sides import Sides
 
 
+@traceable
 def solve_triangular(r: ArrayLike, b: ArrayLike, /, *, lower: bool = False) -> Array:
     """Solve ``r @ x = b`` by substitution, for each triangular matrix of a batch.
 
@@ -49,13 +50,20 @@ def solve_triangular(r: ArrayLike, b: ArrayLike, /, *, lower: bool = False) -> A
         if shape[-1] != shape[-2]:
             raise ValueError(f"r has shape {shape}; pass square matrices, of shape (..., n, n).")
         sides, size = Sides.of(inputs, name="r"), shape[-1]
-        engine = Engine.for_call(inputs, math.prod(sides.batch), size * size)
-        if size and engine.problems and engine.suits_columns(size + 1) and engine.beats_lapack:
-            b = inputs.xp.matrix_transpose(sides.b)
-            x = _solve_columns(engine, sides.a, b, lower)
-        else:
-            x = engine.in_batches(size * size, _solve_matrices, sides.a, sides.b, lower)
+        r, b, xp = sides.a, sides.b, inputs.xp
+        x = on_values(inputs, size * size, _solve, r, b, lower, sides=b.shape[2])
+        if size and inputs.wants_gradients(r, b):
+            identity = xp.eye(size, dtype=inputs.dtype, device=inputs.device)[None, ...]
+            inverse = on_values(inputs, size * size, _solve, r, identity, lower, sides=size)
+            x = substitution_gradients(inputs, r, b, x, inverse, lower)
         return inputs.give_back(sides.restore(x))
+
+
+def _solve(engine: Engine, r: Array, b: Array, lower: bool) -> Array:
+    size = r.shape[2]
+    if size and engine.problems and engine.suits_columns(size + 1) and engine.beats_lapack:
+        return _solve_columns(engine, r, engine.xp.matrix_transpose(b), lower)
+    return engine.in_batches(size * size, _solve_matrices, r, b, lower)
 
 
 def _substitute(xp: Namespace, r: list[list[Value]], b: list[Value], lower: bool) -> list[Value]:
@@ -80,6 +88,8 @@ def _solve_matrices(engine: Engine, r: Array, b: Array, lower: bool) -> Array:
     r = xp.where(regular[:, None, None], r, identity_like(xp, r))
     b = xp.where(finite, b, 0.0)
     r, b = (xp.broadcast_to(each, (count, *each.shape[1:])) for each in (r, b))
-    x = (solve_lower if lower else solve_upper)(xp, r, b)
+    # TF32 would spoil the matrix products of a large solve in float32.
+    r, b = (xp.astype(each, engine.widest_dtype, copy=False) for each in (r, b))
+    x = xp.astype((solve_lower if lower else solve_upper)(xp, r, b), engine.dtype, copy=False)
     sound = regular[:, None, None] & finite & xp.all(xp.isfinite(x), axis=1, keepdims=True)
     return xp.matrix_transpose(xp.where(sound, x, xp.nan))

@@ -26,7 +26,7 @@ class System(NamedTuple):
     """What was subtracted from each column to centre it, if the first column is constant."""
     refine: bool = False
     wants_root: bool = False
-    """Only for one side, and at least one problem of no fewer rows than columns."""
+    """Only for one side, and at least one column."""
 
 
 class Solution(NamedTuple):
@@ -37,8 +37,8 @@ class Solution(NamedTuple):
     rank: Array
     status: Array
     root: Array | None = None
-    """If wanted: (problems, columns, columns), upper triangular, with ``root @ root^T`` the
-    inverse of the weighted normal matrix."""
+    """If wanted: (problems, columns, columns), upper triangular, with ``root @ root^H`` the
+    pseudo-inverse of the weighted normal matrix. A wide problem's has fewer columns."""
 
 
 class Slab(NamedTuple):

@@ -1,6 +1,5 @@
 """Total least squares: the smallest correction to both `a` and `b` that makes them consistent."""
 
-import math
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Self
 
@@ -9,11 +8,13 @@ from .._arrays.inputs import accept
 from .._arrays.libraries import quietly
 from .._arrays.shapes import omits, with_a_row
 from .._arrays.status import Status, check_status, first_status, has_no_answer
-from .._arrays.trees import blank_problems, map_arrays
-from .._engine import Engine
+from .._arrays.tracing import traceable
+from .._arrays.trees import arrays_in, blank_problems, map_arrays
+from .._engine import Engine, on_values
 from .._kernels import Column
-from .._kernels.rows import Selection
+from .._kernels.rows import Selection, added, dot
 from .frame import Data, Frame, measure, rss_from, run_stages
+from .implicit import Stationary, with_gradients
 from .principal import Principal, common_scale, r_of_stages
 from .sides import Sides
 from .tls_careful import from_tall, from_wide
@@ -40,6 +41,7 @@ class TlsResult(NamedTuple):
         return self
 
 
+@traceable
 def tls(
     a: ArrayLike,
     b: ArrayLike,
@@ -78,15 +80,46 @@ def tls(
         inputs = accept({"a": a, "b": b}, {"weights": weights, "where": where}, allow_complex=True)
         sides = Sides.of(inputs, omit=omit, share=False)
         _, rows, size = sides.a.shape
-        engine = Engine.for_call(inputs, math.prod(sides.batch), rows * (size + 1))
         data, selection = with_a_row(inputs.xp, (sides.a, sides.b), sides.selection)
-        stages = _Stages(size + 1, centred=False, fewest_rows=0)
-        if stages.suits(engine):
-            (result, certified), _ = run_stages(engine, stages, data, selection)
-            result = engine.redo(~certified, result, _solve_by_svd, stages, data, selection)
-        else:
-            result = _solve_by_svd(engine, stages, data, selection)
-        return inputs.give_back(sides.restore(TlsResult(*(x[:, None, ...] for x in result))))
+        x, rss, status = on_values(inputs, rows * (size + 1), _solve, data, selection)
+        if inputs.tracer and inputs.wants_gradients(data, selection):
+            if x.dtype != rss.dtype:
+                message = "tls has no gradient for complex data; detach a and b, or pass real data."
+                x, rss = inputs.tracer.forbid((x, rss), tuple(arrays_in(data)), message)
+            elif size:
+                (x,), rss = with_gradients(
+                    inputs, _RULE, data, selection, (_X(x), rss, status), (_X(x), rss)
+                )
+        return inputs.give_back(
+            sides.restore(TlsResult(*(each[:, None, ...] for each in (x, rss, status))))
+        )
+
+
+def _solve(engine: Engine, data: Data, selection: Selection) -> TlsResult:
+    stages = _Stages(data[0].shape[2] + 1, centred=False, fewest_rows=0)
+    if not stages.suits(engine):
+        return _solve_by_svd(engine, stages, data, selection)
+    (result, certified), _ = run_stages(engine, stages, data, selection)
+    return TlsResult(*engine.redo(~certified, result, _solve_by_svd, stages, data, selection))
+
+
+class _X(NamedTuple):
+    x: Any
+
+
+class _Rule(Stationary):
+    def freedom(self, params: _X) -> int:
+        return len(params.x)
+
+    def moved(self, xp: Namespace, params: _X, move: list[Any]) -> _X:
+        return _X(added(params.x, move))
+
+    def errors(self, xp: Namespace, params: _X, data: Data) -> list[Any]:
+        a, (b,) = data
+        return [(dot(a, params.x) - b) / xp.sqrt(1.0 + dot(params.x, params.x))]
+
+
+_RULE = _Rule()
 
 
 @dataclass(frozen=True)

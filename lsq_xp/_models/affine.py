@@ -38,7 +38,8 @@ class _Stages(Regression):
         return scales_of(xp, frame)[1]
 
     def params(self, xp: Namespace, frame: Frame, x: list[list[Value]], spread: Spread) -> Any:
-        rows = [[*linear, shift] for shift, *linear in x]
+        unit = self.unit(xp, frame)
+        rows = [[each / unit for each in [*linear, shift]] for shift, *linear in x]
         return TransformParams(rows, frame.origins, scales_of(xp, frame), [])
 
 

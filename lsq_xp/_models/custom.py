@@ -6,6 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from .._arrays.aliases import Array, ArrayLike, Namespace
 from .._arrays.status import Status, first_status
+from .._arrays.tracing import traceable
 from .._arrays.trees import count_problems
 from .._engine import Candidates, Engine, Rows
 from .._kernels import Value
@@ -31,6 +32,7 @@ class Params(_Fields):
     __slots__ = ()
     model: ClassVar[Any]
 
+    @traceable
     def residuals(self, *data: ArrayLike) -> Array:
         return evaluate(self.model.residual, self, self.model.inputs, data)
 
@@ -84,9 +86,8 @@ def _misfit(xp: Namespace, model: Any, frame: Frame, theta: list[Value], rows: A
 
 def _slope_squares(xp: Namespace, values: Any, rows: Any) -> list[Value]:
     model, frame, theta = values
-    residual = model.residual(
-        DualNamespace(xp), _params(model, variables(theta)), constants(rows[0])
-    )
+    params = _params(model, variables(theta))
+    (residual,) = _Objective(model).errors(DualNamespace(xp), params, constants(rows[0]))
     total, zeros = weighted_sum(xp, frame, *rows), xp.zeros_like(residual.value)
     columns = [zeros + residual.slopes.get(k, 0.0) for k in range(len(theta))]
     return [total(column * column) for column in [*columns, residual.value]]
@@ -117,7 +118,7 @@ class _Objective:
         return _params(self.model, [each * unit for each, unit in zip(theta, context, strict=True)])
 
     def errors(self, xp: Namespace, params: Any, data: Data) -> list[Any]:
-        return [self.model.residual(xp, params, data)]
+        return [xp.finite_slopes(self.model.residual(xp, params, data))]
 
     def finish(self, xp: Namespace, frame: Frame, context: Any, minimum: Minimum) -> Any:
         status = minimum.status_unless(xp, ~minimum.is_determined(xp), Status.DEGENERATE)

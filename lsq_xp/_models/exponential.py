@@ -7,6 +7,7 @@ from .._arrays.aliases import Array, ArrayLike, Namespace
 from .._arrays.checks import check_flag
 from .._arrays.libraries import namespace_of, quietly
 from .._arrays.status import Status
+from .._arrays.tracing import traceable
 from .._engine import Engine
 from .._kernels import Column, Value
 from .._kernels.dual import constants
@@ -39,6 +40,7 @@ class ExponentialParams(NamedTuple):
     anchor: Any
 
     @property
+    @traceable
     def amplitude(self) -> Array:
         """The value at x = 0. Far from the data it may overflow; `predict` never uses it."""
         with quietly():
@@ -49,11 +51,13 @@ class ExponentialParams(NamedTuple):
         return self.growth
 
     @property
+    @traceable
     def cov(self) -> Array:
         """The covariance of the amplitude and the rate, to first order."""
         return covariance(self._root_rows())
 
     @property
+    @traceable
     def stderr(self) -> Array:
         """The roots of the diagonal of `cov`."""
         return standard_errors(self._root_rows())
@@ -67,10 +71,12 @@ class ExponentialParams(NamedTuple):
             lever = (self.level * anchored(self, self.origin, 0))[..., None]
             return [(level - lever * rate) * self._to_zero()[..., None], rate]
 
+    @traceable
     def predict(self, x: ArrayLike, /) -> Array:
         """``(..., N)`` for x of that shape, and one value for each problem for a scalar."""
         return evaluate(_predict, self, {"x": NUMBERS}, [x], predicts=slice(1, 2))
 
+    @traceable
     def residuals(self, x: ArrayLike, y: ArrayLike, /) -> Array:
         """y minus the prediction; with ``log=True``, the difference of their logarithms."""
         return evaluate(_residual, self, Exponential.inputs, [x, y])
@@ -127,7 +133,7 @@ _OBJECTIVE = _Objective()
 
 class _LogStages(Regression):
     def columns(self, xp: Namespace, frame: Frame, data: Data) -> list[Column]:
-        return [xp.ones_like(data[0]), data[0] - frame.origins[0], data[1] - frame.origins[1]]
+        return [xp.ones_like(data[0]), data[0] - frame.origins[0], self.side(xp, frame, data[1])]
 
     def params(self, xp: Namespace, frame: Frame, x: list[list[Value]], spread: Spread) -> Any:
         ((level, growth),) = x
@@ -196,6 +202,12 @@ class Exponential(Model):
         # A side spans about that much of log y around the quartiles.
         middle = (upper[1] - lower[1]) / xp.log(upper[1] / lower[1])
         return sides[1] / xp.where(middle > 0, middle, xp.abs(upper[1]))
+
+    def freedom(self, params: Any) -> int:
+        return 2
+
+    def moved(self, xp: Namespace, params: Any, move: list[Any]) -> Any:
+        return params._replace(level=params.level * (1.0 + move[0]), growth=params.growth + move[1])
 
     def residual(self, xp: Namespace, params: Any, data: Data) -> Column:
         return _residual(xp, params, data)

@@ -2,9 +2,10 @@
 
 For a given curve e the best multiple is known, and removes ``(y . e)^2 / (e . e)`` from the rss.
 That score picks the best of a ladder of rates, which then competes with the slope of log |y|.
+Rates are in units of the extent of x, and a curve is 1 at the end of the data where it is largest.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._arrays.aliases import Namespace
 from .._arrays.status import Status, first_status
@@ -14,63 +15,97 @@ from .._kernels.rows import Selection, at_least, best_of
 from .._linalg.frame import Data, Frame, is_constant, scale_of, weighted_sum
 from .._linalg.nonlinear import Start
 
-# In units of the extent of x. Each rung is twice the last, so its curve is the last one squared.
+# Each rung is twice the last, so its curve is the last one squared.
 _LOWEST_RATE, _RUNGS = 0.5, 11
+# Enough to reach any gap that float64 can hold beside the extent.
+_MOST_LADDERS = 6
+
+
+class _Climb(NamedTuple):
+    lowest: Value
+    """The first rung of the next ladder."""
+    score: Value
+    rate: Value
+    higher: Value
+    """Whether some row lies so near an end that steeper curves could still differ there."""
 
 
 def find_start(engine: Engine, frame: Frame, data: Data, selection: Selection) -> Start:
-    rates = engine.run_sums(_ladder_sums, _best_rates, frame, (data, selection))
-    start: Start = engine.run_sums(_curve_sums, _start, (frame, rates), (data, selection))
+    xp, rows = engine.xp, (data, selection)
+    zeros = xp.zeros_like(frame.rows, dtype=engine.dtype)
+    climb = _ladder(engine, frame, _Climb(zeros + _LOWEST_RATE, zeros - 1, zeros, zeros > 0), rows)
+    for _ in range(_MOST_LADDERS - 1):
+        climb = engine.redo(climb.higher, climb, _ladder, frame, climb, rows)
+    slope = engine.run_sums(_log_sums, _log_slope, frame, rows)
+    start: Start = engine.run_sums(_curve_sums, _start, (frame, (climb.rate, slope)), rows)
     return start
+
+
+def _ladder(engine: Engine, frame: Frame, climb: _Climb, rows: Any) -> _Climb:
+    return _Climb(*engine.run_sums(_ladder_sums, _best_rung, (frame, climb), rows))
 
 
 def _height(xp: Namespace, frame: Frame) -> Value:
     return frame.extents[1] + xp.abs(frame.origins[1])
 
 
-def _normalised(xp: Namespace, frame: Frame, data: Data) -> tuple[Column, Column]:
-    t = (data[0] - frame.origins[0]) * (1.0 / scale_of(xp, frame.extents[0]))
-    return t, data[1] * (1.0 / _height(xp, frame))
+def _from(xp: Namespace, frame: Frame, x: Column, origin: Value) -> Column:
+    return (x - origin) * (1.0 / scale_of(xp, frame.extents[0]))
 
 
 def _peak(xp: Namespace, frame: Frame, rate: Value) -> Value:
-    """The end of the data at which a curve is largest."""
-    end = xp.where(rate > 0, frame.highs[0], frame.lows[0])
-    return (end - frame.origins[0]) / scale_of(xp, frame.extents[0])
+    return xp.where(rate > 0, frame.highs[0], frame.lows[0])
 
 
-def _ladder_sums(xp: Namespace, frame: Frame, rows: tuple[Data, Selection]) -> Any:
-    (t, y), total = _normalised(xp, frame, rows[0]), weighted_sum(xp, frame, *rows)
-    # Products of anything smaller would be subnormal, which is slow.
-    negligible = float(xp.finfo(y.dtype).smallest_normal) ** 0.4
-    overlaps, squares = [total(y)], [total(xp.ones_like(y))]
-    for sign in 1.0, -1.0:
-        curve = xp.exp(sign * _LOWEST_RATE * (t - _peak(xp, frame, sign * frame.extents[0])))
+def _negligible(xp: Namespace, column: Column) -> float:
+    """Products of anything smaller would be subnormal, which is slow."""
+    return float(float(xp.finfo(column.dtype).smallest_normal) ** 0.4)
+
+
+def _ladder_sums(xp: Namespace, values: Any, rows: tuple[Data, Selection]) -> Any:
+    (frame, climb), (x, y) = values, rows[0]
+    y, total = y * (1.0 / _height(xp, frame)), weighted_sum(xp, frame, *rows)
+    overlaps, squares, near = [total(y)], [total(xp.ones_like(y))], []
+    for rate in climb.lowest, -climb.lowest:
+        exponent = rate * _from(xp, frame, x, _peak(xp, frame, rate))
+        near.append(total(xp.astype((exponent < 0) & (exponent > -4 / 2**_RUNGS), y.dtype)))
+        curve = xp.exp(exponent)
         for _ in range(_RUNGS):
+            curve = xp.where(curve < _negligible(xp, y), 0.0, curve)
             overlaps.append(total(y * curve))
             curve = curve * curve
             squares.append(total(curve))
-            curve = xp.where(curve < negligible, 0.0, curve)
-    # These weights make errors in log |y| count as errors in y.
-    weight, log = y * y, xp.log(at_least(xp, xp.abs(y), negligible))
-    moments = [total(weight * each) for each in (1.0, t, t * t, log, t * log)]
-    return overlaps, squares, moments
+    return overlaps, squares, near
 
 
-def _best_rates(xp: Namespace, frame: Frame, sums: Any) -> list[Value]:
-    overlaps, squares, (weight, t, tt, log, t_log) = sums
-    rates = [0.0] + [sign * _LOWEST_RATE * 2**rung for sign in (1, -1) for rung in range(_RUNGS)]
+def _best_rung(xp: Namespace, values: Any, sums: Any) -> _Climb:
+    (frame, climb), (overlaps, squares, near) = values, sums
+    rungs = [0.0] + [sign * 2.0**rung for sign in (1, -1) for rung in range(_RUNGS)]
     scores = [overlap * overlap / square for overlap, square in zip(overlaps, squares, strict=True)]
-    (rate,) = best_of(xp, scores, [[xp.full_like(weight, each)] for each in rates])
-    return [rate, (t_log - t / weight * log) / (tt - t / weight * t)]
+    choices = [[score, climb.lowest * rung] for score, rung in zip(scores, rungs, strict=True)]
+    score, rate = best_of(xp, [climb.score, *scores], [[climb.score, climb.rate], *choices])
+    higher = (near[0] + near[1] > 0) & (frame.status == Status.OK)
+    return _Climb(climb.lowest * 2.0**_RUNGS, score, rate, higher)
+
+
+def _log_sums(xp: Namespace, frame: Frame, rows: tuple[Data, Selection]) -> list[Value]:
+    (x, y), total = rows[0], weighted_sum(xp, frame, *rows)
+    t, size = _from(xp, frame, x, frame.origins[0]), xp.abs(y) * (1.0 / _height(xp, frame))
+    # These weights make errors in log |y| count as errors in y.
+    weight, log = size * size, xp.log(at_least(xp, size, _negligible(xp, y)))
+    return [total(weight * each) for each in (1.0, t, t * t, log, t * log)]
+
+
+def _log_slope(xp: Namespace, frame: Frame, sums: list[Value]) -> Value:
+    weight, t, tt, log, t_log = sums
+    return (t_log - t / weight * log) / (tt - t / weight * t)
 
 
 def _curve_sums(xp: Namespace, values: Any, rows: tuple[Data, Selection]) -> list[list[Value]]:
-    frame, rates = values
-    (t, y), total = _normalised(xp, frame, rows[0]), weighted_sum(xp, frame, *rows)
-    sums = []
+    (frame, rates), (x, y) = values, rows[0]
+    y, total, sums = y * (1.0 / _height(xp, frame)), weighted_sum(xp, frame, *rows), []
     for rate in rates:
-        back = t - _peak(xp, frame, rate)
+        back = _from(xp, frame, x, _peak(xp, frame, rate))
         curve = xp.exp(rate * back)
         sums.append([total(curve * each) for each in (y, curve, curve * back)])
     return sums
@@ -82,10 +117,9 @@ def _start(xp: Namespace, values: Any, sums: list[list[Value]]) -> Start:
     choices = [[rate, *its] for rate, its in zip(rates, sums, strict=True)]
     rate, overlap, square, moment = best_of(xp, scores, choices)
     # About the middle of the curve's own weight, level and rate hardly affect each other.
-    back, extent = moment / square, scale_of(xp, frame.extents[0])
-    origin = frame.origins[0] + (_peak(xp, frame, rate) + back) * extent
-    back = (origin - frame.origins[0]) / extent - _peak(xp, frame, rate)
-    height = overlap / square * xp.exp(rate * back) * _height(xp, frame)
+    peak, extent = _peak(xp, frame, rate), scale_of(xp, frame.extents[0])
+    origin = peak + moment / square * extent
+    height = overlap / square * xp.exp(rate * _from(xp, frame, origin, peak)) * _height(xp, frame)
     steepness = at_least(xp, xp.abs(rate), 1.0)
     status = first_status(
         xp,

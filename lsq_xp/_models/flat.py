@@ -1,16 +1,17 @@
 """The orthogonal fit that lines and planes share."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, ClassVar
 
 from .._arrays.aliases import Namespace
 from .._arrays.status import Status, first_status
 from .._engine import Engine
 from .._kernels import Column, Value
-from .._kernels.rows import Selection, dot, largest
+from .._kernels.rows import Selection, added, dot, largest
 from .._linalg.frame import Data, Frame, measure, rss_from, run_stages
 from .._linalg.principal import TIE, Principal, common_scale, r_of_stages, singular
-from .protocol import Fitted, unless_failed
+from .model import Model
+from .protocol import POINTS, Fitted, Input, unless_failed
 
 # Well below 1, so that rounding cannot flip a diagonal direction.
 _NEARLY_LARGEST = 0.9
@@ -113,3 +114,25 @@ def _fit_batch(engine: Engine, stages: Flat, data: Data, selection: Selection) -
         _pack, stages, frame, *(xp.astype(x, engine.dtype) for x in found)
     )
     return Fitted(params, rss, frame.rows, status)
+
+
+class FlatModel(Model):
+    """Its params have a unit vector `axis`, and the centroid as `point`."""
+
+    inputs: ClassVar[dict[str, Input]] = {"points": POINTS}
+
+    def freedom(self, params: Any) -> int:
+        return 2 * len(params.axis)
+
+    def moved(self, xp: Namespace, params: Any, move: list[Any]) -> Any:
+        d = len(params.axis)
+        axis = added(params.axis, move[:d])
+        shrink = 1.0 / xp.sqrt(dot(axis, axis))
+        return params._replace(axis=[x * shrink for x in axis], point=added(params.point, move[d:]))
+
+    def pulls(self, xp: Namespace, params: Any, data: Data) -> list[Any]:
+        """The rss does not say where in the shape the centroid lies."""
+        return [x - at for x, at in zip(data[0], params.point, strict=True)]
+
+    def gauge(self, params: Any) -> list[Value]:
+        return list(params.axis)

@@ -11,6 +11,7 @@ from typing import Any
 from .._arrays.aliases import Array, Namespace
 from .._arrays.libraries import namespace_of, quietly
 from .._arrays.status import Status, first_status
+from .._arrays.tracing import traceable
 from .._engine import Engine, Rows
 from .._kernels import Column, Value, jacobi
 from .._kernels.dual import values_of
@@ -19,7 +20,6 @@ from .._kernels.rows import (
     Selection,
     all_of,
     dot,
-    highest,
     largest,
     localised,
     lowest,
@@ -34,9 +34,9 @@ from .._linalg.reduction import then_finish
 from .protocol import Fitted, Proposed, only_if, unless_failed
 from .transform import Transform, TransformParams, errors, grain, images, local_data, scales_of
 
-# Areas shrink with the cube of the depth. A map whose depths differ more than this over its own
-# matches squeezes most of the image into one spot, and claims every match that ends there.
-_DEPTHS_IN_A_SAMPLE, _DEPTHS_IN_A_REFIT = 10, 100
+# Areas shrink with the cube of the depth. A sample whose depths differ more than this squeezes most
+# of the image into one spot, and claims every match that ends there.
+_DEPTHS_IN_A_SAMPLE = 50
 
 
 class HomographyParams(TransformParams):
@@ -45,6 +45,7 @@ class HomographyParams(TransformParams):
     __slots__ = ()
 
     @property
+    @traceable
     def matrix(self) -> Array:
         """``(..., 3, 3)``, of unit Frobenius norm and positive determinant."""
         xp, matrix = namespace_of(self.rows), TransformParams(*self).matrix
@@ -150,9 +151,12 @@ def _through(xp: Namespace, src: list[list[Value]], dst: list[list[Value]]) -> P
     )
 
 
-def _depth_range(xp: Namespace, params: HomographyParams, data: Data, selection: Selection) -> Any:
-    depth, used = images(params, data[0])[2], rows_in_use(xp, selection, [])
-    return lowest(xp, select(xp, used, depth, xp.inf)), highest(xp, select(xp, used, depth))
+def _least_depth(
+    xp: Namespace, params: HomographyParams, data: Data, selection: Selection
+) -> Value:
+    return lowest(
+        xp, select(xp, rows_in_use(xp, selection, []), images(params, data[0])[2], xp.inf)
+    )
 
 
 @dataclass(frozen=True)
@@ -190,5 +194,6 @@ class Homography(Transform):
         return proposed
 
     def admits(self, engine: Engine, params: Any, data: Data, selection: Selection) -> Array:
-        nearest, farthest = engine.run_blocks(_depth_range, params, Rows(data), Rows(selection))
-        return _DEPTHS_IN_A_REFIT * engine.xp.min(nearest, axis=1) > engine.xp.max(farthest, axis=1)
+        """The depth is 1 at the centre of the sources. A change of sign would fold the image."""
+        depths = engine.run_blocks(_least_depth, params, Rows(data), Rows(selection))
+        return engine.xp.min(depths, axis=1) > 0

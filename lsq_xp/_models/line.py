@@ -1,17 +1,17 @@
 """Straight lines in any number of dimensions."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 from .._arrays.aliases import Array, ArrayLike, Namespace
+from .._arrays.tracing import traceable
 from .._engine import Engine
 from .._kernels import Column, Value
 from .._kernels.rows import Selection, dot, largest
 from .._linalg.frame import Data
-from .flat import Flat, dimensions_of
-from .model import Model
+from .flat import Flat, FlatModel, dimensions_of
 from .params import anchored, describe, evaluate
-from .protocol import POINTS, Fitted, Input, Proposed
+from .protocol import Fitted, Proposed
 
 
 class LineParams(NamedTuple):
@@ -33,9 +33,12 @@ class LineParams(NamedTuple):
         """``(..., d)``: a unit vector, whose first nearly largest component is positive."""
         return self.axis
 
+    @traceable
     def residuals(self, points: ArrayLike, /) -> Array:
         """The distance of each point from the line."""
-        return evaluate(_residual, self, Line.inputs, [points], width=self.axis.shape[-1])
+        return evaluate(
+            _residual, self, Line.inputs, [points], width=self.axis.shape[-1], is_distance=True
+        )
 
     def __repr__(self) -> str:
         return describe(self, "origin", "direction")
@@ -43,16 +46,20 @@ class LineParams(NamedTuple):
 
 def _residual(xp: Namespace, params: LineParams, data: Data) -> Column:
     axis, point, rest, scale, _ = params
-    moved = [x - origin for x, origin in zip(data[0], point, strict=True)]
     if len(axis) == 2:
+        moved = [x - origin for x, origin in zip(data[0], point, strict=True)]
         normal = [axis[1], -axis[0]]
         return xp.abs(dot(normal, moved) - dot(normal, rest))
     # In units of the data's size, the squares stay in range.
-    shrink = 1.0 / scale
-    moved = [(x - small) * shrink for x, small in zip(moved, rest, strict=True)]
-    along = dot(axis, moved)
-    across = [x - along * entry for x, entry in zip(moved, axis, strict=True)]
+    across = _across(params, data, 1.0 / scale)
     return xp.sqrt(dot(across, across)) * scale
+
+
+def _across(params: LineParams, data: Data, shrink: Any) -> list[Any]:
+    terms = zip(data[0], params.point, params.rest, strict=True)
+    moved = [((x - origin) - small) * shrink for x, origin, small in terms]
+    along = dot(params.axis, moved)
+    return [x - along * entry for x, entry in zip(moved, params.axis, strict=True)]
 
 
 def _through(xp: Namespace, sample: list[list[Value]]) -> Proposed:
@@ -80,7 +87,7 @@ class _Stages(Flat):
 
 
 @dataclass(frozen=True)
-class Line(Model):
+class Line(FlatModel):
     """The line nearest to ``points (..., N, d)``, by perpendicular distance.
 
     Examples
@@ -89,8 +96,6 @@ class Line(Model):
     >>> lx.fit(lx.Line(), [[0, 0], [3, 4], [6, 8]]).params.direction
     array([0.6, 0.8])
     """
-
-    inputs: ClassVar[dict[str, Input]] = {"points": POINTS}
 
     def sample_size(self, data: Data) -> int:
         dimensions_of(data)
@@ -105,6 +110,9 @@ class Line(Model):
     def propose(self, engine: Engine, samples: Data) -> Proposed:
         proposed: Proposed = engine.run(_through, samples[0])
         return proposed
+
+    def errors(self, xp: Namespace, params: Any, data: Data) -> list[Any]:
+        return _across(params, data, 1.0)
 
     def residual(self, xp: Namespace, params: Any, data: Data) -> Column:
         return _residual(xp, params, data)

@@ -1,14 +1,15 @@
 """Linear regression."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from .._arrays.aliases import Array, ArrayLike, Namespace
 from .._arrays.checks import check_flag
 from .._arrays.libraries import namespace_of
+from .._arrays.tracing import traceable
 from .._engine import Engine
 from .._kernels import Column, Value
-from .._kernels.rows import Selection, flat_columns
+from .._kernels.rows import Selection, added
 from .._linalg.frame import Data, Frame
 from .model import Model, propose_by_fitting
 from .params import anchored, describe, evaluate
@@ -27,22 +28,26 @@ class LinearParams(NamedTuple):
     anchor: Any
 
     @property
+    @traceable
     def coef(self) -> Array:
         """``(..., p)``"""
         return self.slopes
 
     @property
+    @traceable
     def intercept(self) -> Array:
         """The prediction at X = 0."""
         xp, origin = namespace_of(self.slopes), anchored(self, self.origin, slice(-1))
         return anchored(self, self.level, -1) - xp.sum(self.slopes * origin, axis=-1)
 
     @property
+    @traceable
     def cov(self) -> Array:
         """The covariance of the intercept, if there is one, and then of `coef`."""
         return covariance(self._root_rows())
 
     @property
+    @traceable
     def stderr(self) -> Array:
         """The roots of the diagonal of `cov`."""
         return standard_errors(self._root_rows())
@@ -53,6 +58,7 @@ class LinearParams(NamedTuple):
             rows[0] = rows[0] - origin[..., j, None] * rows[j + 1]
         return rows
 
+    @traceable
     def predict(self, X: ArrayLike, /) -> Array:
         """``(..., N)``, for X of shape ``(..., N, p)``."""
         return evaluate(
@@ -64,6 +70,7 @@ class LinearParams(NamedTuple):
             predicts=slice(-1, None),
         )
 
+    @traceable
     def residuals(self, X: ArrayLike, y: ArrayLike, /) -> Array:
         """y minus the prediction."""
         return evaluate(_residual, self, Linear().inputs, [X, y], width=self.slopes.shape[-1])
@@ -84,13 +91,10 @@ def _residual(xp: Namespace, params: LinearParams, data: Data) -> Column:
 
 class _Stages(Regression):
     def columns(self, xp: Namespace, frame: Frame, data: Data) -> list[Column]:
-        columns = flat_columns(data)
-        if not self.centred:
-            return columns
-        return [
-            xp.ones_like(data[1]),
-            *(x - at for x, at in zip(columns, frame.origins, strict=True)),
-        ]
+        X, y = data
+        if self.centred:
+            X = [xp.ones_like(y), *(x - at for x, at in zip(X, frame.origins, strict=False))]
+        return [*X, self.side(xp, frame, y)]
 
     def offsets(self, xp: Namespace, frame: Frame) -> list[Value] | None:
         *origins, last = frame.origins
@@ -125,6 +129,7 @@ class Linear(Model):
     """
 
     intercept: bool = True
+    is_linear: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "intercept", check_flag("intercept", self.intercept))
@@ -144,6 +149,13 @@ class Linear(Model):
 
     def propose(self, engine: Engine, samples: Data) -> Proposed:
         return propose_by_fitting(self, engine, samples)
+
+    def freedom(self, params: Any) -> int:
+        return len(params.slopes) + self.intercept
+
+    def moved(self, xp: Namespace, params: Any, move: list[Any]) -> Any:
+        level = params.level + move[0] if self.intercept else params.level
+        return params._replace(slopes=added(params.slopes, move[self.intercept :]), level=level)
 
     def residual(self, xp: Namespace, params: Any, data: Data) -> Column:
         return _residual(xp, params, data)

@@ -1,6 +1,6 @@
 """The base class of models: all that `fit` and `ransac` know about a shape."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,13 +8,14 @@ from .._arrays.aliases import Array, Namespace
 from .._arrays.status import Status
 from .._engine import Engine
 from .._kernels import Column, Value
-from .._kernels.rows import Selection, length
+from .._kernels.rows import Selection, added, length
 from .._linalg.frame import Data
+from .._linalg.implicit import Stationary
 from . import custom
 from .protocol import Fitted, Input, Proposed
 
 
-class Model(ABC):
+class Model(Stationary):
     """Subclass this to add a model. **The protocol is provisional, and may change.**
 
     A subclass gives `inputs`, `sample_size`, `through` and `residual`. It then works with `fit`,
@@ -59,6 +60,15 @@ class Model(ABC):
         """The shape through each sample."""
         proposed: Proposed = engine.run(custom.through, self, samples)
         return proposed
+
+    def freedom(self, params: Any) -> int:
+        return len(params.theta)
+
+    def moved(self, xp: Namespace, params: Any, move: list[Any]) -> Any:
+        return params._replace(theta=added(params.theta, move))
+
+    def errors(self, xp: Namespace, params: Any, data: Data) -> list[Any]:
+        return [self.residual(xp, params, data)]
 
     def admits(self, engine: Engine, params: Any, data: Data, selection: Selection) -> Array | None:
         """Whether RANSAC may accept a refit to these rows, or None if it always may."""

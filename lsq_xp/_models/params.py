@@ -4,17 +4,17 @@ Their last field, `anchor`, is a point that was subtracted from the data before 
 (see `find_anchor`). It has no elements where none was needed.
 """
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from .._arrays.aliases import Array, ArrayLike, Namespace
-from .._arrays.inputs import accept
+from .._arrays.inputs import Inputs, accept
 from .._arrays.libraries import quietly
 from .._arrays.shapes import flatten, unflatten, with_a_row
-from .._arrays.trees import map_arrays
-from .._engine import Engine, Rows, rounds_like_eager
+from .._arrays.trees import arrays_in, map_arrays
+from .._engine import Engine, Rows, on_values, rounds_like_eager, run_traced
 from .._kernels import Column
+from .._kernels.dual import each_leaf
 from .._kernels.rows import Selection
 from .._linalg.frame import Data
 from .data import flat_data, flat_losses, from_anchor, hidden_rows, rows_and_batch
@@ -38,6 +38,35 @@ def _for_each_row(xp: Namespace, formula: Formula, params: Any, data: Data) -> R
     return Rows(formula(xp, params, data))
 
 
+def _evaluate(engine: Engine, formula: Formula, params: Any, data: Data) -> Array:
+    return engine.run_blocks(_for_each_row, formula, params, Rows(data))
+
+
+def _where_smooth(xp: Namespace, formula: Formula, params: Any, data: Data, smooth: Column) -> Rows:
+    """Whatever the derivative of any other row is, these selections drop it."""
+    found = formula(xp, *each_leaf(lambda value: xp.where(smooth, value, 1.0), (params, data)))
+    return Rows(each_leaf(lambda value: xp.where(smooth, value, 0.0), found))
+
+
+def _with_gradients(
+    inputs: Inputs, formula: Formula, params: Any, data: Data, values: Array, is_distance: bool
+) -> Array:
+    xp, smooth = inputs.xp, inputs.xp.isfinite(values)
+    smooth = xp.all(smooth, axis=2) if values.ndim == 3 else smooth
+    # A distance has a cusp at zero.
+    smooth = smooth & (values != 0) if is_distance else smooth
+
+    def surrogate(*arrays: Array) -> tuple[Array]:
+        passed = iter(arrays)
+        its_params, its_data = map_arrays(lambda _: next(passed), (params, data))
+        return (
+            run_traced(inputs, _where_smooth, formula, its_params, Rows(its_data), Rows(smooth)),
+        )
+
+    assert inputs.tracer is not None
+    return inputs.tracer.attach((values,), surrogate, tuple(arrays_in((params, data))))[0]
+
+
 def evaluate(
     formula: Formula,
     params: Any,
@@ -46,6 +75,7 @@ def evaluate(
     *,
     width: int | None = None,
     predicts: slice | None = None,
+    is_distance: bool = False,
 ) -> Array:
     """Run a column-form formula on the caller's data, whose matrix must have `width` columns.
 
@@ -78,9 +108,11 @@ def evaluate(
         if flat.anchor.shape[1]:
             columns = from_anchor(columns, flat_losses(inputs, wanted, batch), flat.anchor)
 
-        engine = Engine.for_call(inputs, math.prod(batch), rows * (width or 1))
         columns, _ = with_a_row(xp, columns, Selection())
-        values = engine.run_blocks(_for_each_row, formula, flat, Rows(columns))[:, :rows, ...]
+        values = on_values(inputs, rows * (width or 1), _evaluate, formula, flat, columns)
+        if inputs.wants_gradients(flat, columns):
+            values = _with_gradients(inputs, formula, flat, columns, values, is_distance)
+        values = values[:, :rows, ...]
         if predicts:
             shifts = flat._replace(anchor=flat.anchor[:, None, :]) if values.ndim == 3 else flat
             values = anchored(shifts, values, predicts)

@@ -3,21 +3,22 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 from .._arrays.aliases import Array, ArrayLike, Namespace
 from .._arrays.checks import check_angle, check_direction
 from .._arrays.libraries import namespace_of
 from .._arrays.status import Status
+from .._arrays.tracing import traceable
 from .._engine import Engine
 from .._kernels import Column, Value, jacobi
 from .._kernels.rows import Selection, dot, largest
 from .._linalg.frame import Data
 from .._linalg.principal import TIE
-from .flat import Flat, dimensions_of
-from .model import Model, propose_by_fitting
+from .flat import Flat, FlatModel, dimensions_of
+from .model import propose_by_fitting
 from .params import anchored, describe, evaluate
-from .protocol import POINTS, Fitted, Input, Proposed, only_if
+from .protocol import Fitted, Proposed, only_if
 
 
 class PlaneParams(NamedTuple):
@@ -39,10 +40,12 @@ class PlaneParams(NamedTuple):
         return anchored(self, self.point, slice(None))
 
     @property
+    @traceable
     def offset(self) -> Array:
         """The plane is ``normal @ p + offset = 0``."""
         return self.height - namespace_of(self.axis).sum(self.axis * self.centroid, axis=-1)
 
+    @traceable
     def residuals(self, points: ArrayLike, /) -> Array:
         """The distance of each point from the plane, positive on the normal's side."""
         return evaluate(_residual, self, Plane.inputs, [points], width=self.axis.shape[-1])
@@ -97,7 +100,7 @@ class _Stages(Flat):
 
 
 @dataclass(frozen=True)
-class Plane(Model):
+class Plane(FlatModel):
     """The plane nearest to ``points (..., N, d)``, by perpendicular distance.
 
     With d = 2 it is the line ``a x + b y + c = 0``.
@@ -120,7 +123,6 @@ class Plane(Model):
 
     axis: Sequence[float] | None = None
     max_angle: float | None = None
-    inputs: ClassVar[dict[str, Input]] = {"points": POINTS}
 
     def __post_init__(self) -> None:
         if self.axis is not None:

@@ -8,9 +8,10 @@ from typing import Any, ClassVar, NamedTuple
 from .._arrays.aliases import Array, ArrayLike, Namespace
 from .._arrays.checks import check_integer
 from .._arrays.libraries import namespace_of, quietly
+from .._arrays.tracing import traceable
 from .._engine import Engine
 from .._kernels import Column, Value
-from .._kernels.rows import Selection
+from .._kernels.rows import Selection, added
 from .._linalg.frame import Data, Frame, scale_of
 from .model import Model, propose_by_fitting
 from .params import anchored, describe, evaluate
@@ -29,6 +30,7 @@ class PolynomialParams(NamedTuple):
     anchor: Any
 
     @property
+    @traceable
     def coef(self) -> Array:
         """``(..., degree + 1)``: the coefficients of 1, x, x^2 and so on.
 
@@ -39,11 +41,13 @@ class PolynomialParams(NamedTuple):
         return xp.concat([anchored(self, first, slice(1, 2)), *rest], axis=-1)
 
     @property
+    @traceable
     def cov(self) -> Array:
         """The covariance of `coef`."""
         return covariance(self._in_powers_of_x(root_rows(self.spread)))
 
     @property
+    @traceable
     def stderr(self) -> Array:
         """The roots of the diagonal of `cov`."""
         return standard_errors(self._in_powers_of_x(root_rows(self.spread)))
@@ -58,10 +62,12 @@ class PolynomialParams(NamedTuple):
                 coef = [low - high * origin for low, high in pairwise(coef)] + coef[-1:]
         return coef
 
+    @traceable
     def predict(self, x: ArrayLike, /) -> Array:
         """``(..., N)`` for x of that shape, and one value for each problem for a scalar."""
         return evaluate(_predict, self, {"x": NUMBERS}, [x], predicts=slice(1, 2))
 
+    @traceable
     def residuals(self, x: ArrayLike, y: ArrayLike, /) -> Array:
         """y minus the prediction."""
         return evaluate(_residual, self, Polynomial.inputs, [x, y])
@@ -92,7 +98,7 @@ class _Stages(Regression):
         powers = [xp.ones_like(t), t]
         while len(powers) < self.size:
             powers.append(powers[-1] * t)
-        return [*powers[: self.size], data[1] - frame.origins[1]]
+        return [*powers[: self.size], self.side(xp, frame, data[1])]
 
     def params(
         self, xp: Namespace, frame: Frame, x: list[list[Value]], spread: Spread
@@ -120,6 +126,7 @@ class Polynomial(Model):
     """
 
     degree: int
+    is_linear: ClassVar[bool] = True
     inputs: ClassVar[dict[str, Input]] = {"x": NUMBERS, "y": NUMBERS}
 
     def __post_init__(self) -> None:
@@ -133,6 +140,12 @@ class Polynomial(Model):
 
     def propose(self, engine: Engine, samples: Data) -> Proposed:
         return propose_by_fitting(self, engine, samples)
+
+    def freedom(self, params: Any) -> int:
+        return self.degree + 1
+
+    def moved(self, xp: Namespace, params: Any, move: list[Any]) -> Any:
+        return params._replace(terms=added(params.terms, move))
 
     def residual(self, xp: Namespace, params: Any, data: Data) -> Column:
         return _residual(xp, params, data)

@@ -13,7 +13,7 @@ from .._kernels.gram_schmidt import modified, r_rows
 from .._kernels.rows import Selection, all_of, dot, flat_columns, rows_in_use
 from .._kernels.triangular import invert_rows
 from .._linalg.careful import solve_carefully
-from .._linalg.frame import Data, Frame, measure, run_stages
+from .._linalg.frame import Data, Frame, measure, run_stages, scale_of
 from .._linalg.solve import solve
 from .._linalg.system import System
 from .protocol import Fitted, only_if, unless_failed
@@ -44,8 +44,11 @@ class Regression(ABC):
         return None
 
     def unit(self, xp: Namespace, frame: Frame) -> Value:
-        """What the sides were divided by."""
-        return 1.0
+        """What the sides are divided by, so that the rss stays in range."""
+        return scale_of(xp, frame.extents[-1])
+
+    def side(self, xp: Namespace, frame: Frame, y: Column) -> Column:
+        return (y - frame.origins[-1]) * (1.0 / self.unit(xp, frame))
 
     @property
     def sides(self) -> int:
@@ -88,14 +91,18 @@ def _pack(
     root: list[Value],
     status: Value,
 ) -> tuple[Any, Value, Value]:
+    unit = stages.unit(xp, frame)
+    x = [[each * unit for each in side] for side in x]
+    overflows = ~all_of(xp.abs(each) != xp.inf for side in x for each in side)
     status = first_status(
         xp,
         (frame.status != Status.OK, frame.status),
+        (overflows, Status.NO_SOLUTION),
         (status == Status.RANK_DEFICIENT, stages.deficient),
         (status != Status.OK, status),
     )
     misfit = misfits[0] if len(misfits) == 1 else xp.sqrt(dot(misfits, misfits))
-    (misfit,) = unless_failed(xp, status, [misfit * stages.unit(xp, frame)])
+    (misfit,) = unless_failed(xp, status, [misfit * unit])
     # Dependent columns have no finite covariance.
     spread = Spread(
         only_if(xp, status == Status.OK, root), noise_from(xp, misfit, frame.rows, stages.size)
@@ -128,7 +135,7 @@ def _fit_batch(
     )
     xp, size, (count, rows, _) = engine.xp, stages.size, a.shape
     offsets = None if offsets is None else offsets[:, 0, :]
-    wants_root = stages.has_spread and rows >= size and count > 0
+    wants_root = stages.has_spread and rows >= size
     system = System(
         a, b, Selection(selection.weights, used), offsets=offsets, wants_root=wants_root
     )

@@ -1,6 +1,8 @@
 """Rotations with a shift, and optionally a change of scale (Kabsch, 1976; Umeyama, 1991)."""
 
+import math
 from dataclasses import dataclass
+from itertools import combinations
 from typing import Any
 
 from .._arrays.aliases import Namespace
@@ -9,7 +11,7 @@ from .._arrays.status import Status, first_status
 from .._engine import Engine
 from .._kernels import Column, Value, jacobi
 from .._kernels.gram_schmidt import modified, r_rows
-from .._kernels.rows import Selection, dot
+from .._kernels.rows import Selection, added, dot
 from .._linalg.frame import Data, Frame, measure, rss_from, run_stages
 from .._linalg.principal import TIE, r_of_stages
 from .model import propose_by_fitting
@@ -154,3 +156,24 @@ class Rigid(Transform):
 
     def propose(self, engine: Engine, samples: Data) -> Proposed:
         return propose_by_fitting(self, engine, samples)
+
+    def freedom(self, params: Any) -> int:
+        return math.comb(len(params.rows) + 1, 2) + self.scale
+
+    def moved(self, xp: Namespace, params: Any, move: list[Any]) -> Any:
+        d, rows = len(params.rows), [row[:-1] for row in params.rows]
+        for (i, j), half in zip(combinations(range(d), 2), move[d:], strict=False):
+            # A turn in that plane, by twice the angle whose tangent this is.
+            shrink = 1.0 / (1.0 + half * half)
+            cosine, sine = (1.0 - half * half) * shrink, 2.0 * half * shrink
+            pairs = list(zip(rows[i], rows[j], strict=True))
+            rows[i], rows[j] = (
+                [x * cosine - y * sine for x, y in pairs],
+                [x * sine + y * cosine for x, y in pairs],
+            )
+        if self.scale:
+            rows = [[x * (1.0 + move[-1]) for x in row] for row in rows]
+        shifts = added([row[-1] for row in params.rows], move[:d])
+        return params._replace(
+            rows=[[*row, shift] for row, shift in zip(rows, shifts, strict=True)]
+        )

@@ -12,9 +12,10 @@ from typing import Any, ClassVar, NamedTuple
 from .._arrays.aliases import Array, ArrayLike, Namespace
 from .._arrays.libraries import quietly
 from .._arrays.status import Status, first_status, has_no_answer
+from .._arrays.tracing import traceable
 from .._engine import Engine, Rows
 from .._kernels import Column, Value
-from .._kernels.rows import Selection, dot, largest, localised, rows_in_use
+from .._kernels.rows import Selection, added, dot, largest, localised, rows_in_use
 from .._linalg.frame import Data, Frame, measure
 from .._linalg.nonlinear import Minimum, Start, doubt, minimise
 from .._linalg.principal import TIE, common_scale
@@ -41,10 +42,12 @@ class SphereParams(NamedTuple):
         return anchored(self, self.origin - self.tilt * self.radius[..., None], slice(None))
 
     @property
+    @traceable
     def radius(self) -> Array:
         with quietly():
             return self.scale / (2 * self.bend)
 
+    @traceable
     def residuals(self, points: ArrayLike, /) -> Array:
         """The distance of each point from the centre, minus the radius."""
         return evaluate(_residual, self, Sphere.inputs, [points], width=self.tilt.shape[-1])
@@ -166,13 +169,22 @@ class Sphere(Model):
     def propose(self, engine: Engine, samples: Data) -> Proposed:
         lifted, origin, scale = engine.run(_lift_sample, samples[0])
         proposed: Proposed = engine.run(
-            _through, *Plane().propose(engine, (lifted,)), origin, scale
+            _through, *Plane().propose(engine, (lifted,))[:2], origin, scale
         )
         return proposed
 
     def extent(self, xp: Namespace, lower: Data, upper: Data, sides: Data) -> Value:
         """A sphere in a cube has up to pi times the area of its face."""
         return super().extent(xp, lower, upper, sides) * (2**0.5 / math.pi)
+
+    def freedom(self, params: Any) -> int:
+        return len(params.tilt) + 2
+
+    def moved(self, xp: Namespace, params: Any, move: list[Any]) -> Any:
+        return _params(xp, params.origin, params.scale, added(self.gauge(params), move))
+
+    def gauge(self, params: Any) -> list[Value]:
+        return [params.bend, *params.tilt, params.shift]
 
     def residual(self, xp: Namespace, params: Any, data: Data) -> Column:
         return _residual(xp, params, data)

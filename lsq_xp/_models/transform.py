@@ -4,7 +4,8 @@ from functools import reduce
 from typing import Any, ClassVar, NamedTuple
 
 from .._arrays.aliases import Array, ArrayLike, Namespace
-from .._arrays.libraries import namespace_of, quietly
+from .._arrays.libraries import device_of, namespace_of, quietly
+from .._arrays.tracing import traceable
 from .._kernels import Column, Value
 from .._kernels.rows import dot, largest, localised
 from .._linalg.frame import Data, Frame, scale_of
@@ -23,6 +24,7 @@ class TransformParams(NamedTuple):
     anchor: Any
 
     @property
+    @traceable
     def matrix(self) -> Array:
         """``(..., d + 1, d + 1)``, which acts on the column ``(*src, 1)``."""
         xp, d = namespace_of(self.rows), self.rows.shape[-1] - 1
@@ -35,20 +37,27 @@ class TransformParams(NamedTuple):
             local = xp.concat([linear, moved], axis=-1)
             last = local[..., d:, :]
             if last.shape[-2] == 0:
-                corner = xp.arange(d + 1, device=local.device) == d
+                corner = xp.arange(d + 1, device=device_of(local)) == d
                 last = xp.zeros_like(local[..., :1, :]) + xp.astype(corner, local.dtype)
             top = local[..., :d, :] * self.scales[..., 1:, None] + origins[..., d:, None] * last
             return xp.concat([top, last], axis=-2)
 
+    @traceable
     def transform(self, src: ArrayLike, /) -> Array:
         """``(..., N, d)``. Far from zero it is more accurate than applying `matrix`."""
         d = self.rows.shape[-1] - 1
         return evaluate(_transform, self, {"src": POINTS}, [src], width=d, predicts=slice(d, None))
 
+    @traceable
     def residuals(self, src: ArrayLike, dst: ArrayLike, /) -> Array:
         """The distance from each point of `dst` to where its `src` is mapped."""
         return evaluate(
-            _residual, self, Transform.inputs, [src, dst], width=self.rows.shape[-1] - 1
+            _residual,
+            self,
+            Transform.inputs,
+            [src, dst],
+            width=self.rows.shape[-1] - 1,
+            is_distance=True,
         )
 
     def __repr__(self) -> str:
@@ -118,6 +127,17 @@ class Transform(Model):
                 "(..., N, d) and d >= 2."
             )
         return src
+
+    def freedom(self, params: Any) -> int:
+        return sum(map(len, params.rows)) - (len(params.rows) == len(params.rows[0]))
+
+    def moved(self, xp: Namespace, params: Any, move: list[Any]) -> Any:
+        # A homography's last entry stays as it is.
+        steps = iter([*move, 0.0])
+        return params._replace(rows=[[entry + next(steps) for entry in row] for row in params.rows])
+
+    def errors(self, xp: Namespace, params: Any, data: Data) -> list[Any]:
+        return [each * params.scales[1] for each in errors(params, data)]
 
     def residual(self, xp: Namespace, params: Any, data: Data) -> Column:
         return _residual(xp, params, data)

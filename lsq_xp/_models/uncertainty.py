@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from .._arrays.aliases import Array, Namespace
 from .._arrays.libraries import namespace_of, quietly
+from .._arrays.tracing import detached
 from .._kernels import Value
 from .._kernels.dual import Dual
 from .._kernels.givens import fold_in
@@ -58,7 +59,8 @@ def root_rows(spread: Spread) -> list[Array]:
 
 def covariance(rows: Sequence[Array]) -> Array:
     xp = namespace_of(rows[0])
-    root = xp.stack(rows, axis=-2)
+    root = detached(xp.stack(rows, axis=-2))
+    rows = xp.unstack(root, axis=-2)
     with quietly():
         # A matrix product may run in reduced precision.
         return xp.stack([xp.sum(root * row[..., None, :], axis=-1) for row in rows], axis=-1)
@@ -66,6 +68,6 @@ def covariance(rows: Sequence[Array]) -> Array:
 
 def standard_errors(rows: Sequence[Array]) -> Array:
     xp = namespace_of(rows[0])
-    root = xp.stack(rows, axis=-2)
+    root = detached(xp.stack(rows, axis=-2))
     with quietly():
         return lengths(xp, root, root.ndim - 1)

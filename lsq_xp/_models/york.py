@@ -6,6 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from .._arrays.aliases import Array, ArrayLike, Namespace
 from .._arrays.status import Status, first_status
+from .._arrays.tracing import traceable
 from .._engine import Engine
 from .._kernels import Column, Value
 from .._kernels.dual import constants
@@ -36,16 +37,19 @@ class YorkParams(NamedTuple):
         return self.rise
 
     @property
+    @traceable
     def intercept(self) -> Array:
         """The prediction at x = 0."""
         return anchored(self, self.level, 1) - self.rise * anchored(self, self.origin, 0)
 
     @property
+    @traceable
     def cov(self) -> Array:
         """The covariance of the intercept and the slope, from the sigmas as they were given."""
         return covariance(self._root_rows())
 
     @property
+    @traceable
     def stderr(self) -> Array:
         """The roots of the diagonal of `cov`."""
         return standard_errors(self._root_rows())
@@ -54,10 +58,12 @@ class YorkParams(NamedTuple):
         level, slope = root_rows(self.spread)
         return [level - anchored(self, self.origin, 0)[..., None] * slope, slope]
 
+    @traceable
     def predict(self, x: ArrayLike, /) -> Array:
         """``(..., N)`` for x of that shape, and one value for each problem for a scalar."""
         return evaluate(_predict, self, {"x": NUMBERS}, [x], predicts=slice(1, 2))
 
+    @traceable
     def residuals(
         self, x: ArrayLike, y: ArrayLike, sigma_x: ArrayLike, sigma_y: ArrayLike, /
     ) -> Array:
@@ -199,6 +205,12 @@ class York(Model):
     def extent(self, xp: Namespace, lower: Data, upper: Data, sides: Data) -> Value:
         across, up = (2 * sides[k] / (lower[k + 2] + upper[k + 2]) for k in (0, 1))
         return xp.where((across < up) | ~xp.isfinite(up), across, up) / 2**0.5
+
+    def freedom(self, params: Any) -> int:
+        return 2
+
+    def moved(self, xp: Namespace, params: Any, move: list[Any]) -> Any:
+        return params._replace(level=params.level + move[0], rise=params.rise + move[1])
 
     def residual(self, xp: Namespace, params: Any, data: Data) -> Column:
         return _residual(xp, params, data)

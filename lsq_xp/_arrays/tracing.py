@@ -1,0 +1,107 @@
+"""Arrays whose values cannot be read, or that expect a gradient.
+
+A search runs on plain values, out of the framework's sight. Its results then borrow the derivatives
+of a *surrogate*: a plain formula whose derivatives at this point are those of the solution.
+"""
+
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from functools import wraps
+from typing import Any, ParamSpec, Protocol, TypeVar
+
+import array_api_compat as compat
+
+from .aliases import Array
+
+Arrays = tuple[Array, ...]
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+TRACEABLE: dict[str, Callable[..., Any]] = {}
+
+
+class Job(Protocol):
+    """A hashable function of arrays whose first axis counts problems, or is 1 where shared."""
+
+    def __hash__(self) -> int: ...
+
+    def __call__(self, arrays: Sequence[Array]) -> Any: ...
+
+    def on_no_problems(self, shapes: Sequence[tuple[int, ...]], dtypes: Sequence[str]) -> Any:
+        """The result in NumPy arrays of no problems, which shows all other axes and the dtypes."""
+
+
+class Tracer(Protocol):
+    def detach(self, array: Array) -> Array: ...
+
+    def run(self, job: Job, arrays: Sequence[Array]) -> Any:
+        """The job's result, which carries no gradient."""
+
+    def may_differentiate(self, arrays: Iterable[Array]) -> bool: ...
+
+    def attach(
+        self,
+        values: Arrays,
+        surrogate: Callable[..., Arrays],
+        inputs: Arrays,
+        pullback: Callable[..., Arrays | None] | None = None,
+    ) -> Arrays:
+        """`values`, with the derivatives of `surrogate(*inputs)`.
+
+        `pullback(*cotangents)` may offer the same reverse derivative faster, from plain values.
+        """
+
+    def forbid(self, values: Arrays, inputs: Arrays, message: str) -> Arrays:
+        """`values`, which raise if anyone differentiates them by the `inputs`."""
+
+
+def tracer_for(arrays: Iterable[Array]) -> Tracer | None:
+    for array in arrays:
+        if compat.is_torch_array(array):
+            torch = sys.modules["torch"]
+            if (
+                (array.requires_grad and torch.is_grad_enabled())
+                or not is_plain_tensor(array)
+                or torch.autograd.forward_ad.unpack_dual(array).tangent is not None
+            ):
+                from .torch_tracing import TorchTracer
+
+                return TorchTracer()
+        elif "jax" in sys.modules and isinstance(array, sys.modules["jax"].core.Tracer):
+            from .jax_tracing import JaxTracer
+
+            return JaxTracer()
+    return None
+
+
+def is_plain_tensor(tensor: Array) -> bool:
+    """Whether its values can be read: it is not fake, on the meta device, or inside a transform."""
+    torch = sys.modules["torch"]
+    return (
+        type(tensor) in (torch.Tensor, torch.nn.Parameter)
+        and not tensor.is_meta
+        and not torch._C._are_functorch_transforms_active()
+        and not torch._C._functorch.is_legacy_batchedtensor(tensor)
+    )
+
+
+def detached(array: Array) -> Array:
+    tracer = tracer_for([array])
+    return tracer.detach(array) if tracer else array
+
+
+def traceable(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Let `torch.compile` trace a function by running it, and not by reading its bytecode."""
+    name = f"{function.__module__}.{function.__qualname__}"
+    TRACEABLE[name] = function
+
+    @wraps(function)
+    def wrapper(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
+        torch = sys.modules.get("torch")
+        if torch is None or not torch.compiler.is_dynamo_compiling():
+            return function(*arguments, **options)
+        from .torch_tracing import call_in_graph
+
+        result: Result = call_in_graph(name, arguments, options)
+        return result
+
+    return wrapper

@@ -1,0 +1,57 @@
+"""Run a search on plain values, and a formula on arrays that may be traced."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from .._arrays.aliases import Array
+from .._arrays.inputs import Inputs, of_plain_arrays
+from .._arrays.libraries import NUMPY, dtype_name, quietly
+from .._arrays.options import Fuse, current_fuse, options
+from .._arrays.trees import arrays_in, count_problems
+from .eager import run_eagerly
+from .engine import Engine
+from .signature import Branch, Kernel, describe, fill
+
+
+@dataclass(frozen=True)
+class _Job:
+    solve: Callable[..., Any]
+    skeleton: Branch
+    dtype: str
+    elements_each: int
+    sides: int
+    fuse: Fuse
+
+    def __call__(self, arrays: Sequence[Array]) -> Any:
+        with options(fuse=self.fuse), quietly():
+            inputs, plain = of_plain_arrays(arrays, self.dtype)
+            arguments = fill(self.skeleton, iter(plain))
+            return inputs.give_back(
+                on_values(inputs, self.elements_each, self.solve, *arguments, sides=self.sides)
+            )
+
+    def on_no_problems(self, shapes: Sequence[tuple[int, ...]], dtypes: Sequence[str]) -> Any:
+        pairs = zip(shapes, dtypes, strict=True)
+        return self([NUMPY.empty((0, *shape[1:]), dtype) for shape, dtype in pairs])
+
+
+def on_values(
+    inputs: Inputs, elements_each: int, solve: Callable[..., Any], *arguments: Any, sides: int = 1
+) -> Any:
+    """``solve(engine, *arguments)``, which may read its arrays. The result carries no gradient.
+
+    Each problem stands for `sides` problems of `elements_each` elements.
+    """
+    if inputs.tracer is None:
+        problems = count_problems(arguments) * sides
+        return solve(Engine.for_call(inputs, problems, elements_each), *arguments)
+    skeleton, dtype = describe(solve, arguments).skeleton, dtype_name(inputs.dtype)
+    job = _Job(solve, skeleton, dtype, elements_each, sides, current_fuse())
+    return inputs.tracer.run(job, list(arrays_in(arguments)))
+
+
+def run_traced(inputs: Inputs, kernel: Kernel, *arguments: Any) -> Any:
+    """Run a kernel in the framework's sight, in one piece."""
+    call = describe(kernel, arguments)
+    return run_eagerly(call, inputs.xp, inputs.device, inputs.dtype, 2**62, blocked=False)

@@ -1,0 +1,32 @@
+"""RANSAC is differentiated as the fit to its inliers, which are held fixed."""
+
+import math
+from typing import Any
+
+from .._arrays.aliases import Array
+from .._arrays.trees import map_arrays
+from .._kernels.rows import Selection
+from .._linalg.implicit import with_gradients
+from .._models.model import Model
+from .call import FitCall
+
+
+def as_fit_to(call: FitCall, model: Model, inliers: Array, result: Any) -> Any:
+    """`inliers` is ``(problems, rows)``, or ``(problems, slots, rows)`` for a result with slots."""
+    xp, slots = call.inputs.xp, tuple(inliers.shape[:-1])
+
+    def for_each_slot(array: Array) -> Array:
+        if len(slots) == 1 or array.shape[0] == 1:
+            return array
+        return merged(xp.broadcast_to(array[:, None, ...], (*slots, *array.shape[1:])))
+
+    def merged(array: Array) -> Array:
+        return xp.reshape(array, (math.prod(slots), *array.shape[len(slots) :]))
+
+    data, weights = map_arrays(for_each_slot, (call.data, call.selection.weights))
+    selection = Selection(weights, merged(inliers))
+    params, rss, _, status = call.solve(model.fit, data, selection)
+    shown = map_arrays(merged, (result.params, result.rss))
+    found = with_gradients(call.inputs, model, data, selection, (params, rss, status), shown)
+    params, rss = map_arrays(lambda array: xp.reshape(array, (*slots, *array.shape[1:])), found)
+    return result._replace(params=params, rss=rss)

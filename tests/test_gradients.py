@@ -1,0 +1,236 @@
+"""Derivatives, under PyTorch's autograd."""
+
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose, assert_array_equal
+from torch.autograd import gradcheck, gradgradcheck
+
+import lsq_xp as lx
+
+from .support.differentiable import CALLS, curve, fitted, problem
+from .support.reference import noisy_system
+from .test_custom_model import Saturation
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.script:DeprecationWarning")
+
+
+def leaves(*arrays, dtype=None):
+    return [torch.tensor(np.asarray(array), dtype=dtype, requires_grad=True) for array in arrays]
+
+
+def gradients(loss, *arrays, dtype=None):
+    given = leaves(*arrays, dtype=dtype)
+    return [
+        each.float().numpy() if dtype else each.numpy()
+        for each in torch.autograd.grad(loss(*given), given)
+    ]
+
+
+# Levenberg-Marquardt stops about 1e-9 from its minimum, so differences need a wide step.
+STEP = {"eps": 1e-4, "atol": 1e-4, "rtol": 1e-3}
+
+
+@pytest.mark.parametrize("name", [*CALLS, "custom"])
+def test_gradcheck(name):
+    call = CALLS.get(name) or fitted(Saturation(), curve, "theta")
+    assert gradcheck(
+        call, leaves(*problem(batch=1)), check_forward_ad=True, check_batched_grad=True, **STEP
+    )
+
+
+@pytest.mark.parametrize("name", ["lstsq", "sides", "ridge"])
+def test_second_derivatives(name):
+    assert gradgradcheck(CALLS[name], leaves(*problem(batch=1)), check_fwd_over_rev=True)
+
+
+@pytest.mark.parametrize("name", ["lstsq", "wide", "qr", "solve_triangular"])
+def test_complex(name):
+    points, weights = problem(batch=1)
+    assert gradcheck(
+        CALLS[name], leaves(points + 1j * points[:, ::-1] ** 2, weights), check_forward_ad=True
+    )
+
+
+@pytest.mark.parametrize("name", ["lstsq", "tls", "polynomial", "plane", "exponential"])
+def test_the_compiled_backward_pass_agrees(name):
+    def loss(p, w):
+        return sum(each.sum() for each in CALLS[name](p, w))
+
+    with lx.options(fuse="always"):
+        compiled = gradients(loss, *problem())
+    for found, expected in zip(compiled, gradients(loss, *problem()), strict=True):
+        assert_allclose(found, expected, atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    "kind", ["plain", "equal singular values", "deficient", "zero column", "wide"]
+)
+def test_against_the_derivative_of_the_pseudo_inverse(kind):
+    a, b = noisy_system(rows=8)
+    a = {
+        "equal singular values": np.linalg.qr(a).Q,
+        "deficient": a.round(1)[:, [0, 1, 2, 0]] * [1, 1, 1, 2],
+        "zero column": np.column_stack([np.zeros(8), a]),
+        "wide": a.T[:, :8],
+    }.get(kind, a)
+    b = b[: len(a)]
+    found = gradients(lambda a, b: lx.lstsq(a, b).x.sum(), a, b)
+    expected = gradients(lambda a, b: (torch.linalg.pinv(a, rtol=1e-10) @ b).sum(), a, b)
+    for ours, theirs in zip(found, expected, strict=True):
+        assert_allclose(ours, theirs, atol=1e-12)
+
+
+def test_a_row_of_weight_zero_has_its_true_derivative():
+    for call in (
+        lambda y, w: lx.lstsq(torch.ones(3, 1), y, weights=w).x[0],
+        lambda y, w: lx.fit(lx.Polynomial(0), y * 0, y, weights=w).params.coef[0],
+    ):
+        by_y, by_weights = gradients(call, [0.0, 2, 7], [1.0, 1, 0])
+        assert_allclose(by_weights, [-0.5, 0.5, 3])
+        assert_allclose(by_y, [0.5, 0.5, 0], atol=1e-15)
+
+
+def test_ties_that_do_not_matter():
+    (by_a,) = gradients(lambda a: lx.lstsq(a, [1, 2, 3]).x.sum(), np.eye(3, 2))
+    assert_allclose(by_a, [[-1, -2], [-1, -2], [3, 3]])
+
+    def tilt(points):
+        normal = lx.fit(lx.Plane(), points).params.normal
+        return normal[0] / normal[2]
+
+    (by_cross,) = gradients(tilt, [[1.0, 0, 0], [-1, 0, 0], [0, 1, 0], [0, -1, 0]])
+    assert_allclose(by_cross, [[0, 0, -0.5], [0, 0, 0.5], [0] * 3, [0] * 3], atol=1e-15)
+    grid = np.array([[i, j, 0.0] for i in (-1, 0, 1) for j in (-1, 0, 1)])
+    assert_allclose(gradients(tilt, grid)[0], np.outer(-grid[:, 0] / 6, [0, 0, 1]), atol=1e-15)
+
+
+def test_qr_at_deficient_rank_and_in_complete_mode():
+    (by_a,) = gradients(lambda a: lx.qr(a).R[0, 0], [[3.0, 0], [4, 0]])
+    assert_allclose(by_a, [[0.6, 0], [0.8, 0]])
+    assert np.isfinite(gradients(lambda a: sum(x.sum() for x in lx.qr(a)), np.ones((4, 3)))).all()
+    with pytest.raises(ValueError, match="pass mode='reduced'"):
+        lx.qr(*leaves(np.eye(3, 2)), mode="complete")
+    with pytest.raises(ValueError, match="no gradient for complex"):
+        lx.tls(*leaves(np.eye(3, 2) * 1j, np.ones(3)))
+
+
+def finite_sum(outputs):
+    return sum(torch.where(each.isfinite(), each, 0).sum() for each in outputs)
+
+
+@pytest.mark.parametrize(
+    "name", [n for n in CALLS if not n.startswith(("wide", "deficient", "solve", "qr", "pivoted"))]
+)
+@pytest.mark.parametrize("create_graph", [False, True])
+def test_bad_problems_and_padding_add_nothing(name, create_graph):
+    points, weights = problem()
+    padded = np.pad(points[[0, 1, 0, 0]], [(0, 0), (0, 2), (0, 0)], constant_values=np.nan)
+    padded[2, 3], padded[3, :9] = np.nan, 1
+
+    def by_all(points, weights):
+        p, w, shared = leaves(points, weights, 0.0)
+        # Failed problems are left in, but for those that still have an answer.
+        outputs = [
+            each[:3]
+            if name in ("lstsq", "sides", "ridge", "tls", "linear", "origin", "polynomial", "log")
+            else each
+            for each in CALLS[name](p + shared, w)
+        ]
+        return [
+            each.detach().numpy()
+            for each in torch.autograd.grad(
+                finite_sum(outputs), (p, w, shared), create_graph=create_graph
+            )
+        ]
+
+    by_points, by_weights, by_shared = by_all(
+        padded, np.pad(weights[[0, 1, 0, 0]], [(0, 0), (0, 2)])
+    )
+    good = by_all(points, weights)
+    assert_allclose(by_points[:2, :9], good[0], atol=1e-7)
+    assert_allclose(by_weights[:2, :9], good[1], atol=1e-7)
+    assert_allclose(by_shared, good[2], atol=1e-7)
+    assert not np.any(
+        [by_points[2:].any(), by_points[:, 9:].any(), by_weights[2:].any(), by_weights[:, 9:].any()]
+    )
+
+
+def test_a_failed_problem_adds_nothing_through_predict():
+    def loss(x, y):
+        return torch.nan_to_num(lx.fit(lx.Exponential(), [0, 1, 2], y).params.predict(x)).sum()
+
+    by_x, by_y = gradients(loss, [0.5], [[1.0, 2, 4], [1, np.nan, 4]])
+    assert_allclose(by_x, np.log(2) * 2**0.5)
+    assert_array_equal(by_y[1], 0)
+
+
+def test_what_carries_no_gradient():
+    x, y = leaves(*curve(problem()[0]))
+    found = lx.ransac(lx.Exponential(), x, y)
+    assert not any(
+        each.requires_grad for each in (found.threshold, found.params.cov, found.params.stderr)
+    )
+    ring = [[1.0, 0], [0, 1], [-1, 0], [0, -1]]
+    assert_array_equal(gradients(lambda p: lx.fit(lx.Line(), p).params.direction.sum(), ring)[0], 0)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_half_precision_inputs_get_gradients_of_their_dtype(dtype):
+    given = leaves(*problem(), dtype=dtype)
+    for name in "lstsq", "plane":
+        outputs = CALLS[name](*given)
+        assert outputs[0].dtype == torch.float32
+        assert [each.dtype for each in torch.autograd.grad(finite_sum(outputs), given)] == [
+            dtype
+        ] * 2
+
+
+@pytest.mark.parametrize("name", ["lstsq", "deficient", "qr", "solve_triangular", "plane", "rigid"])
+@pytest.mark.parametrize("fuse", ["auto", "never"])
+def test_autocast_changes_nothing(name, fuse):
+    def both(p, w):
+        outputs = CALLS["wide" if name == "deficient" else name](p, w)
+        return *outputs, *torch.autograd.grad(finite_sum(outputs), p)
+
+    given = leaves(*problem(), dtype=torch.float32)
+    with lx.options(fuse=fuse):
+        expected = both(*given)
+        with torch.autocast("cpu"):
+            torch.testing.assert_close(both(*given), expected, rtol=0, atol=0)
+            assert torch.is_autocast_enabled("cpu")
+
+
+def test_mixed_units_in_float32():
+    a, b = noisy_system()
+    units = np.array([1e-3, 1, 1e3])
+    single, double = (
+        gradients(
+            lambda a: lx.lstsq(a, a.new_tensor(b)).x @ a.new_tensor(units), a * units, dtype=t
+        )[0]
+        for t in (torch.float32, torch.float64)
+    )
+    assert_allclose(single * units, double * units, atol=1e-5)
+
+
+def test_diffusion_weights_in_float32(public_data):
+    scan = np.load(public_data / "many/dwi_small_64D.npz")
+    signal, b, (x, y, z) = (
+        scan["signal"].astype(float),
+        scan["bvals"],
+        np.nan_to_num(scan["bvecs"]).T,
+    )
+    design = np.column_stack([*(-b * [x * x, y * y, z * z, x * y, x * z, y * z]), np.ones_like(b)])
+
+    def diffusivity(w):
+        return (
+            lx.lstsq(w.new_tensor(design)[None, None, None], w.new_tensor(signal).log(), weights=w)
+            .x[..., :3]
+            .sum()
+        )
+
+    single, double = (
+        gradients(diffusivity, signal**2, dtype=t)[0].astype(float)
+        for t in (torch.float32, torch.float64)
+    )
+    assert np.linalg.norm(single - double) < 1e-3 * np.linalg.norm(double)

@@ -1,0 +1,126 @@
+"""`torch.func`, `torch.compile` and JAX's transforms give the answers of a plain call."""
+
+import jax
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose
+
+import lsq_xp as lx
+
+from .support.differentiable import CALLS, problem
+from .test_gradients import gradients
+from .test_process import python
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.script:DeprecationWarning")
+each_call = pytest.mark.parametrize("name", CALLS)
+
+
+def loss_of(name):
+    return lambda p, w: sum((each * each).sum() for each in CALLS[name](p, w))
+
+
+def hard_problems():
+    points, weights = problem(batch=4)
+    points[2, 1], points[3, :, 1] = np.nan, points[3, :, 0]
+    return points, weights
+
+
+def assert_same(found, expected):
+    for ours, theirs in zip(found, expected, strict=True):
+        assert_allclose(np.asarray(ours), theirs, atol=1e-7, rtol=1e-7)
+
+
+@each_call
+def test_torch_func(name):
+    assert_same(
+        torch.func.vmap(CALLS[name])(*map(torch.tensor, hard_problems())),
+        CALLS[name](*hard_problems()),
+    )
+    p, w = map(torch.tensor, problem())
+    expected = gradients(lambda p, w: loss_of(name)(p, w) + 0 * w.sum(), *problem())
+    assert_same(torch.func.vmap(torch.func.grad(loss_of(name), (0, 1)))(p, w), expected)
+    _, slope = torch.func.jvp(loss_of(name), (p, w), (p, w))
+    assert_allclose(
+        slope, sum(np.sum(g * x) for g, x in zip(expected, problem(), strict=True)), atol=1e-7
+    )
+
+
+def test_vmap_over_batched_vectors_and_a_shared_matrix():
+    a, b = (
+        torch.tensor([[1.0, 0], [1, 1], [1, 2]]).expand(4, 2, 3, 2),
+        torch.tensor([0.0, 1, 3]).expand(4, 2, 3),
+    )
+    for found in torch.func.vmap(lx.lstsq)(a, b), torch.func.vmap(lx.lstsq, (None, 0))(a[0], b):
+        assert_allclose(found.x, np.tile([-1 / 6, 3 / 2], (4, 2, 1)), rtol=1e-5)
+
+
+@each_call
+def test_torch_compile_captures_the_whole_call(name):
+    torch.compiler.reset()
+    compiled = torch.compile(CALLS[name], fullgraph=True, backend="eager")
+    assert_same(compiled(*map(torch.tensor, hard_problems())), CALLS[name](*hard_problems()))
+
+
+def test_inductor_from_the_first_call_of_a_process():
+    code = """
+import lsq_xp as lx, torch
+
+def loss(p, w):
+    plane = lx.ransac(lx.Plane(axis=(0, 0, 1)), p, weights=w, threshold=0.5)
+    solved = lx.lstsq(p[..., :2], p[..., 2], weights=w)
+    return torch.where(plane.ok, plane.params.offset, 0).sum() + torch.where(solved.ok, solved.rss, 0).sum()
+
+compiled = torch.compile(loss, fullgraph=True)
+for rows in 9, 12:
+    torch.manual_seed(0)
+    p, w = torch.randn(3, rows, 3, dtype=torch.float64), torch.rand(3, rows, dtype=torch.float64)
+    p[2, 0] = torch.nan
+    given = p.requires_grad_(), w.requires_grad_()
+    found, expected = ([value := f(*given), *torch.autograd.grad(value, given)] for f in (compiled, loss))
+    torch.testing.assert_close(found, expected)
+print("agrees")
+"""
+    assert python(code).split() == ["agrees"]
+
+
+@pytest.fixture
+def x64():
+    # A callback runs in another thread, which does not see `jax.enable_x64`.
+    jax.config.update("jax_enable_x64", True)
+    yield
+    jax.config.update("jax_enable_x64", False)
+
+
+@each_call
+@pytest.mark.usefixtures("x64")
+def test_jax(name):
+    assert_same(jax.jit(jax.vmap(CALLS[name]))(*hard_problems()), CALLS[name](*hard_problems()))
+    expected = gradients(lambda p, w: loss_of(name)(p, w) + 0 * w.sum(), *problem())
+    assert_same(jax.jit(jax.grad(loss_of(name), (0, 1)))(*problem()), expected)
+
+
+def test_jax_without_float64():
+    seconds = (1_700_000_077 + np.arange(5)).astype(np.int32)
+
+    def slope(x, y):
+        return lx.fit(lx.Polynomial(1), x, y).params.coef[1]
+
+    for wrap in jax.jit, lambda function: function:
+        value, by_y = wrap(jax.value_and_grad(slope, 1))(
+            jax.numpy.asarray(seconds), 2 * jax.numpy.arange(5.0)
+        )
+        assert_allclose([value, *by_y], [2, -0.2, -0.1, 0, 0.1, 0.2], atol=1e-6)
+
+
+@pytest.mark.usefixtures("x64")
+def test_jax_second_derivatives_and_refusals():
+    p, w = problem(batch=1)
+    found = jax.jit(jax.hessian(loss_of("lstsq"), 1))(p, w)
+    assert_allclose(
+        found, torch.func.hessian(loss_of("lstsq"), 1)(torch.tensor(p), torch.tensor(w)), atol=1e-10
+    )
+    complete = jax.jit(lambda a: lx.qr(a, mode="complete").Q)
+    assert complete(p).shape == (1, 9, 9)
+    with pytest.raises(ValueError, match="pass mode='reduced'"):
+        jax.grad(lambda a: complete(a).sum())(p)
