@@ -12,12 +12,13 @@ for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
 def main():
     import lsq_xp as lx
 
-    from . import accuracy, curves, linear, robust, scaling, success
+    from . import accuracy, curves, gradients, linear, robust, scaling, success
     from .race import hold
 
     suites = {
         "linear": linear,
         "curves": curves,
+        "gradients": gradients,
         "robust": robust,
         "scaling": scaling,
         "accuracy": accuracy,

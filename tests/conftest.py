@@ -36,7 +36,7 @@ def pytest_generate_tests(metafunc):
     backends = {
         name: backend
         for name, backend in chosen_backends().items()
-        if (marked("everywhere") or not backend.slow)
+        if (marked("everywhere") or not backend.sparing)
         and not (marked("float64") and backend.dtype.__name__ != "float64")
     }
     metafunc.parametrize("xp", backends.values(), ids=list(backends), indirect=True)

@@ -24,6 +24,14 @@ def test_quickstart(tmp_path):
     assert (tmp_path / "quickstart.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_learn_weights(tmp_path):
+    printed = run("learn_weights.py", folder=tmp_path).stdout
+    unweighted, learned = map(
+        float, re.findall(r"(?:unweighted|learned weights) +([\d.]+)", printed)
+    )
+    assert learned < unweighted / 3
+
+
 @pytest.mark.parametrize("name", ["scan.npy", "scan.npz", "scan.xyz", "scan.csv"])
 def test_ground_plane(tmp_path, name):
     points, normal = cluttered_plane()

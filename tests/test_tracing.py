@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 import lsq_xp as lx
 
 from .support.differentiable import CALLS, problem
-from .test_gradients import gradients
+from .test_gradients import gradients, leaves
 from .test_process import python
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.script:DeprecationWarning")
@@ -62,23 +62,42 @@ def test_torch_compile_captures_the_whole_call(name):
     assert_same(compiled(*map(torch.tensor, hard_problems())), CALLS[name](*hard_problems()))
 
 
+def test_a_compiled_function_takes_new_shapes_models_and_options():
+    def normal(model, points, threshold):
+        found = lx.ransac(model, points, threshold=threshold)
+        return lx.take(found, 0).params.normal
+
+    torch.compiler.reset()
+    compiled = torch.compile(normal, fullgraph=True, backend="aot_eager")
+    for rows, axis, threshold in (
+        (9, None, 0.15),
+        (12, None, 0.15),
+        (12, None, 0.3),
+        (12, (0, 0, -1), 0.4),
+    ):
+        (points,) = leaves(problem(rows=rows)[0][..., :3])
+        found, expected = (f(lx.Plane(axis), points, threshold) for f in (compiled, normal))
+        torch.testing.assert_close(found, expected)
+        torch.testing.assert_close(
+            *(torch.autograd.grad(each[0], points) for each in (found, expected))
+        )
+
+
 def test_inductor_from_the_first_call_of_a_process():
     code = """
 import lsq_xp as lx, torch
 
 def loss(p, w):
-    plane = lx.ransac(lx.Plane(axis=(0, 0, 1)), p, weights=w, threshold=0.5)
+    line = lx.ransac(lx.Polynomial(1), p[..., 0], p[..., 1], weights=w, threshold=0.5)
     solved = lx.lstsq(p[..., :2], p[..., 2], weights=w)
-    return torch.where(plane.ok, plane.params.offset, 0).sum() + torch.where(solved.ok, solved.rss, 0).sum()
+    return torch.where(line.ok, line.rss, 0).sum() + torch.where(solved.ok, solved.rss, 0).sum()
 
-compiled = torch.compile(loss, fullgraph=True)
-for rows in 9, 12:
-    torch.manual_seed(0)
-    p, w = torch.randn(3, rows, 3, dtype=torch.float64), torch.rand(3, rows, dtype=torch.float64)
-    p[2, 0] = torch.nan
-    given = p.requires_grad_(), w.requires_grad_()
-    found, expected = ([value := f(*given), *torch.autograd.grad(value, given)] for f in (compiled, loss))
-    torch.testing.assert_close(found, expected)
+torch.manual_seed(0)
+p, w = torch.randn(3, 9, 3, dtype=torch.float64), torch.rand(3, 9, dtype=torch.float64)
+p[2, 0] = torch.nan
+given = p.requires_grad_(), w.requires_grad_()
+values = [function(*given) for function in (torch.compile(loss, fullgraph=True), loss)]
+torch.testing.assert_close(*([value, *torch.autograd.grad(value, given)] for value in values))
 print("agrees")
 """
     assert python(code).split() == ["agrees"]

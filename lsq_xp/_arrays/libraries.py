@@ -48,7 +48,11 @@ def has_float64(xp: Namespace, device: Device) -> bool:
 def dtype_name(dtype: DType) -> str:
     name = _DTYPE_NAMES.get(key := (type(dtype), dtype))
     if name is None:
-        name = _DTYPE_NAMES[key] = getattr(dtype, "name", None) or str(dtype).rpartition(".")[2]
+        name = _DTYPE_NAMES[key] = (
+            getattr(dtype, "name", None)
+            or getattr(dtype, "__name__", None)
+            or str(dtype).rpartition(".")[2]
+        )
     return name
 
 

@@ -2,10 +2,12 @@
 
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import ModuleType
 from typing import Any
 
 import array_api_compat.torch as xp
 import torch
+from torch.fx.experimental.symbolic_shapes import guard_scalar
 
 from .aliases import Array
 from .libraries import dtype_name
@@ -13,9 +15,11 @@ from .mapped import over_leading_axes
 from .tracing import TRACEABLE, Arrays, Job, is_plain_tensor
 from .trees import arrays_in, count_problems, map_arrays
 
-# An operator takes only tensors and simple values, so jobs and models go by name.
+# An operator takes only tensors and simple values, so all else goes by name.
 _JOBS: dict[str, Job] = {}
-_CONSTANTS: dict[str, Any] = {}
+_CODES: dict[str, tuple[Any, ...]] = {}
+_CLASSES = ModuleType("classes")
+_RESULT_CODES: dict[str, tuple[Any, ...]] = {}
 
 
 def _search(job: str, arrays: list[torch.Tensor]) -> list[torch.Tensor]:
@@ -127,30 +131,78 @@ class TorchTracer:
         return values
 
 
-def _remember(constant: Any) -> str:
-    _CONSTANTS[name := f"{constant.__module__}.{constant.__qualname__} {id(constant)}"] = constant
+def _encode(node: Any, tensors: list[Array]) -> tuple[Any, ...]:
+    """Describe a value by constants alone, and put its tensors on the list."""
+    if isinstance(node, torch.Tensor):
+        tensors.append(node)
+        return ("tensor",)
+    if isinstance(node, int | float):
+        return "constant", guard_scalar(node)
+    if isinstance(node, tuple | list):
+        return "sequence", type(node), tuple([_encode(each, tensors) for each in node])
+    if isinstance(node, dict):
+        return "keywords", dict, tuple([(key, _encode(node[key], tensors)) for key in node])
+    if hasattr(node, "__dataclass_fields__"):
+        fields = [
+            (f.name, _encode(getattr(node, f.name), tensors)) for f in dataclasses.fields(node)
+        ]
+        return "keywords", type(node), tuple(fields)
+    return "constant", node
+
+
+def _decode(code: tuple[Any, ...], tensors: list[Array]) -> Any:
+    """Takes its tensors off the list."""
+    if code[0] == "tensor":
+        return tensors.pop(0)
+    if code[0] == "constant":
+        return code[1]
+    if code[0] == "keywords":
+        return code[1](**{key: _decode(each, tensors) for key, each in code[2]})
+    children = [_decode(each, tensors) for each in code[2]]
+    if code[0] == "named":
+        return getattr(_CLASSES, code[1])(*children)
+    return code[1](children) if code[1] in (tuple, list) else code[1](*children)
+
+
+def _name_of(code: tuple[Any, ...]) -> str:
+    _CODES[name := f"{code!r} {id(code)}"] = code
     return name
 
 
-def _call(name: str, model: Any, arguments: tuple[Any, ...], options: Mapping[str, Any]) -> Any:
-    def with_known_shape(value: Any) -> Any:
-        """Routes are chosen by shape, so each shape gets a graph of its own."""
-        return value.expand([int(length) for length in value.shape])
-
-    arguments, values = map_arrays(with_known_shape, (arguments, tuple(options.values())))
-    if model is not None:
-        arguments = (_CONSTANTS[model[0]](**model[1]), *arguments)
-    return TRACEABLE[name](*arguments, **dict(zip(options, values, strict=True)))
+def _by_name(code: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Dynamo cannot call a class that it finds inside a constant."""
+    if code[0] != "sequence":
+        return code
+    kind = code[1] if code[1] is not tuple else _tuple
+    setattr(_CLASSES, name := f"{kind.__name__}_{id(kind)}", kind)
+    return "named", name, tuple(map(_by_name, code[2]))
 
 
-_remember = torch.compiler.assume_constant_result(_remember)
-_call = torch._dynamo.nonstrict_trace(_call)
+def _tuple(*children: Any) -> tuple[Any, ...]:
+    return children
 
 
-def call_in_graph(name: str, arguments: tuple[Any, ...], options: Mapping[str, Any]) -> Any:
-    """Dynamo reads this function. A model goes into the graph as its class and its fields."""
-    first = arguments[0]
-    if not hasattr(first, "__dataclass_fields__"):
-        return _call(name, None, arguments, options)
-    fields = {field.name: getattr(first, field.name) for field in dataclasses.fields(first)}
-    return _call(name, (_remember(type(first)), fields), arguments[1:], options)
+def _code_of_result(name: str) -> tuple[Any, ...]:
+    return _by_name(_RESULT_CODES[name])
+
+
+def _call(name: str, *tensors: Array) -> tuple[Array, ...]:
+    # Routes are chosen by shape, so each shape gets a graph of its own.
+    fixed = [tensor.expand([int(length) for length in tensor.shape]) for tensor in tensors]
+    function, arguments, options = _decode(_CODES[name], fixed)
+    results: list[Array] = []
+    _RESULT_CODES[name] = _encode(TRACEABLE[function](*arguments, **options), results)
+    return tuple(results)
+
+
+torch.compiler.assume_constant_result(_name_of)
+torch.compiler.assume_constant_result(_code_of_result)
+torch.compiler.allow_in_graph(_call)
+
+
+def call_in_graph(function: str, arguments: tuple[Any, ...], options: Mapping[str, Any]) -> Any:
+    """Dynamo reads this function, and puts `_call` into its graph as one node."""
+    tensors: list[Array] = []
+    name = _name_of(_encode((function, arguments, options), tensors))
+    results = list(_call(name, *tensors))
+    return _decode(_code_of_result(name), results)

@@ -50,10 +50,11 @@ class HomographyParams(TransformParams):
         """``(..., 3, 3)``, of unit Frobenius norm and positive determinant."""
         xp, matrix = namespace_of(self.rows), TransformParams(*self).matrix
         with quietly():
-            first, *others = (xp.unstack(row, axis=-1) for row in xp.unstack(self.rows, axis=-2))
-            sign = xp.sign(dot(first, jacobi.cross(others)))[..., None, None]
+            first, *others = ([self.rows[..., i, j] for j in range(3)] for i in range(3))
+            flipped = dot(first, jacobi.cross(others))[..., None, None] < 0
+            matrix = xp.where(flipped, -matrix, matrix)
             matrix = matrix / xp.max(xp.abs(matrix), axis=(-2, -1), keepdims=True)
-            return matrix * (sign / xp.sqrt(xp.sum(matrix * matrix, axis=(-2, -1), keepdims=True)))
+            return matrix / xp.sqrt(xp.sum(matrix * matrix, axis=(-2, -1), keepdims=True))
 
 
 def _linear_equations(xp: Namespace, frame: Frame, data: Data, selection: Selection) -> Any:

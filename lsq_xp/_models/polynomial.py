@@ -37,7 +37,9 @@ class PolynomialParams(NamedTuple):
         Far from x = 0 they cancel badly when summed, which `predict` avoids.
         """
         xp = namespace_of(self.terms)
-        first, *rest = self._in_powers_of_x(xp.unstack(self.terms[..., None], axis=-2))
+        first, *rest = self._in_powers_of_x(
+            [self.terms[..., k : k + 1] for k in range(self.terms.shape[-1])]
+        )
         return xp.concat([anchored(self, first, slice(1, 2)), *rest], axis=-1)
 
     @property

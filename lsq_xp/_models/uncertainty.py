@@ -60,7 +60,7 @@ def root_rows(spread: Spread) -> list[Array]:
 def covariance(rows: Sequence[Array]) -> Array:
     xp = namespace_of(rows[0])
     root = detached(xp.stack(rows, axis=-2))
-    rows = xp.unstack(root, axis=-2)
+    rows = [root[..., j, :] for j in range(len(rows))]
     with quietly():
         # A matrix product may run in reduced precision.
         return xp.stack([xp.sum(root * row[..., None, :], axis=-1) for row in rows], axis=-1)

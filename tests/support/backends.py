@@ -26,8 +26,8 @@ class Backend:
     dtype: type = np.float64
     """The widest that the device has."""
     cuda_on_host: bool = False
-    slow: bool = False
-    """It compiles something for each new shape, so it runs only the tests marked `everywhere`."""
+    sparing: bool = False
+    """It is slow, or much like another, and so runs only the tests marked `everywhere`."""
 
     @property
     def module(self):
@@ -78,13 +78,13 @@ class Backend:
 ON_THE_CPU = {
     "numpy": Backend("numpy"),
     "numba": Backend("numpy", "always"),
-    "cuda-on-host": Backend("numpy", "always", cuda_on_host=True, slow=True),
+    "cuda-on-host": Backend("numpy", "always", cuda_on_host=True, sparing=True),
     "torch": Backend("torch"),
     "torch-numba": Backend("torch", "always"),
-    "jax": Backend("jax.numpy", slow=True),
-    "jax-numba": Backend("jax.numpy", "always"),
+    "jax": Backend("jax.numpy", sparing=True),
+    "jax-numba": Backend("jax.numpy", "always", sparing=True),
     "jax-32": Backend("jax.numpy", "auto", dtype=np.float32),
-    "strict": Backend("array_api_strict"),
+    "strict": Backend("array_api_strict", sparing=True),
     "strict-device": Backend("array_api_strict", device="device1"),
     "strict-32": Backend("array_api_strict", device="no_float64", dtype=np.float32),
 }
