@@ -1,5 +1,8 @@
 """Derivatives, under PyTorch's autograd."""
 
+import gc
+import weakref
+
 import numpy as np
 import pytest
 import torch
@@ -234,3 +237,81 @@ def test_diffusion_weights_in_float32(public_data):
         for t in (torch.float32, torch.float64)
     )
     assert np.linalg.norm(single - double) < 1e-3 * np.linalg.norm(double)
+
+
+@pytest.mark.parametrize("name", ["lstsq", "plane"])
+def test_the_graph_is_freed(name):
+    points, weights = leaves(*problem())
+    scaled = points * 2
+    watched = weakref.ref(scaled)
+    CALLS[name](scaled, weights)
+    del scaled
+    gc.collect()
+    assert watched() is None
+
+
+def relative_error_in_float32(loss, *arrays):
+    rounded = [np.float32(array) for array in arrays]
+    narrow = gradients(loss, *rounded, dtype=torch.float32)
+    wide = gradients(loss, *map(np.float64, rounded))
+    return max(np.linalg.norm(n - w) / np.linalg.norm(w) for n, w in zip(narrow, wide, strict=True))
+
+
+@pytest.mark.parametrize("ridge", [0, 1e-12, 1e-6, 1e-2])
+def test_wide_float32(ridge):
+    rng = np.random.default_rng(0)
+    a, b = rng.normal(size=(3, 6)), rng.normal(size=3)
+    assert relative_error_in_float32(lambda a, b: lx.lstsq(a, b, ridge=ridge).x.sum(), a, b) < 1e-5
+
+    def dual_form(a, b):
+        return (a.T @ torch.linalg.solve(a @ a.T + ridge * torch.eye(3).double(), b)).sum()
+
+    found = gradients(lambda a, b: lx.lstsq(a, b, ridge=ridge).x.sum(), a, b)
+    assert_allclose(found[0], gradients(dual_form, a, b)[0], atol=1e-6)
+
+
+def test_a_heavy_row_in_float32():
+    rng = np.random.default_rng(0)
+    a, b, w = rng.normal(size=(12, 3)), rng.normal(size=12), np.r_[1e7, np.ones(11)]
+    error = relative_error_in_float32(lambda a, b, w: lx.lstsq(a, b, weights=w).x.sum(), a, b, w)
+    assert error < 1e-5
+
+
+def test_a_mask_may_be_reused_before_the_backward_pass():
+    rng = np.random.default_rng(0)
+    a, b = leaves(rng.normal(size=(2, 8, 2)), rng.normal(size=(2, 8)))
+    where = torch.arange(16).reshape(2, 8) % 4 > 0
+    loss = lx.lstsq(a, b, where=where).x.sum()
+    (expected,) = torch.autograd.grad(loss, a, retain_graph=True)
+    where.fill_(True)
+    assert_array_equal(torch.autograd.grad(loss, a)[0], expected)
+
+
+def test_no_rows_have_an_empty_gradient():
+    (found,) = gradients(lambda a: lx.lstsq(a, a[..., 0]).x.sum(), np.zeros((2, 0, 3)))
+    assert found.shape == (2, 0, 3)
+
+
+def test_a_shape_whose_refit_was_rejected_has_no_gradient():
+    rng = np.random.default_rng(0)
+    x, y = rng.uniform(-1, 1, size=(2, 200))
+    (points,) = leaves(np.c_[x, y, 0.1 * x + 0.02 * rng.normal(size=200)])
+    found = lx.ransac(lx.Plane(axis=(0, 0, 1), max_angle=0.09), points, threshold=0.1)
+    assert found.params.normal[2] >= np.cos(0.09)
+    assert not torch.autograd.grad(found.params.normal[0], points)[0].any()
+
+
+def test_take_under_transforms():
+    rng = np.random.default_rng(0)
+    a, b = torch.tensor(rng.normal(size=(4, 8, 2))), torch.tensor(rng.normal(size=(4, 8)))
+
+    def loss(a, index):
+        solved = lx.lstsq(a, b)
+        return lx.take(solved, index).x.sum() + lx.take(solved, slice(1, 3)).x.sum()
+
+    index = torch.tensor([3, 0])
+    compiled = torch.compile(loss, fullgraph=True, backend="aot_eager")
+    assert_allclose(compiled(a, index), lx.lstsq(a, b).x.sum())
+    assert_allclose(
+        torch.func.grad(loss)(a, index), gradients(lambda a: lx.lstsq(a, b).x.sum(), a)[0]
+    )

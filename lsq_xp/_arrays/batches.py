@@ -8,7 +8,7 @@ import numpy as np
 from .aliases import Array, ArrayLike
 from .inputs import accept
 from .libraries import device_of, namespace_of, to_numpy
-from .tracing import traceable
+from .tracing import traceable, tracer_for
 from .trees import Tree, arrays_in, is_array, map_arrays
 
 
@@ -96,6 +96,9 @@ def take(result: Tree, index: int | slice | ArrayLike, /) -> Tree:
             "result is that of one matrix b; index the last axis of its fields instead."
         )
     xp, count = namespace_of(arrays[0]), arrays[0].shape[0]
+    if is_array(index) and tracer_for([index]):
+        # Its values cannot be read, so the framework's own rules for indexing apply.
+        return map_arrays(lambda array: array[index], result)
     message = (
         f"index is {index!r}; pass an int, a slice, ints or a boolean mask for {count} problems."
     )

@@ -136,7 +136,9 @@ def with_a_row(xp: Namespace, data: Tree, selection: Any) -> tuple[Tree, Any]:
 
     def zero_row(array: Array) -> Array:
         shape = (array.shape[0], 1, *array.shape[2:])
-        return xp.zeros(shape, dtype=array.dtype, device=device_of(array))
+        zeros = xp.zeros(shape, dtype=array.dtype, device=device_of(array))
+        # Joined to the empty array, so that a gradient still leads back to that.
+        return xp.concat([array, zeros], axis=1) if array.shape[1] == 0 else zeros
 
     data, selection = map_arrays(zero_row, (data, selection))
     if selection.where is None:

@@ -140,6 +140,9 @@ def _encode(node: Any, tensors: list[Array]) -> tuple[Any, ...]:
         return "constant", guard_scalar(node)
     if isinstance(node, tuple | list):
         return "sequence", type(node), tuple([_encode(each, tensors) for each in node])
+    if isinstance(node, slice):
+        bounds = node.start, node.stop, node.step
+        return "sequence", slice, tuple([_encode(each, tensors) for each in bounds])
     if isinstance(node, dict):
         return "keywords", dict, tuple([(key, _encode(node[key], tensors)) for key in node])
     if hasattr(node, "__dataclass_fields__"):

@@ -31,6 +31,7 @@ class Consensus(NamedTuple):
     n_inliers: Array
     trials: Array
     status: Array
+    is_fit: Array
 
 
 def find_consensus(
@@ -90,14 +91,18 @@ def _find(
             admitted, chance.needed(engine, best, size, budget.confidence, fewest=1), xp.inf
         )
         scale = Scale(xp.where(found, threshold, xp.nan), frame.heaviest)
-        params, verdict, status, unsettled = refit(engine, model, params, evidence, scale, found)
+        params, verdict, status, unsettled, is_fit = refit(
+            engine, model, params, evidence, scale, found
+        )
     else:
         scale = Scale(threshold, frame.heaviest)
         msac = given_threshold.make_judge(engine, model, evidence, scale, pool, budget)
         best = search(engine, model, data, pool, msac, sound, budget)
         params, notes = given_threshold.optimise_locally(engine, model, msac, best)
         found = sound & (notes[:, 0] >= 0)
-        params, verdict, status, unsettled = refit(engine, model, params, evidence, scale, found)
+        params, verdict, status, unsettled, is_fit = refit(
+            engine, model, params, evidence, scale, found
+        )
         support = xp.maximum(best.notes[:, 0, 1], verdict.support)
         needed = msac.needed_for(xp, support, size, budget.confidence)
 
@@ -119,6 +124,7 @@ def _find(
         xp.where(failed, 0, verdict.n_inliers),
         xp.where(sound, best.trials, 0),
         status,
+        is_fit,
     )
 
 

@@ -95,9 +95,9 @@ def ransac(
         call = FitCall.open(model, data, extras, nan_policy, passes=PASSES)
         found = call.solve(find_consensus, model, call.data, call.selection, call.threshold, budget)
         if call.wants_gradients:
-            found = as_fit_to(call, model, found.inliers, found)
+            found = as_fit_to(call, model, found.inliers & found.is_fit[:, None], found)
         result: RansacResult = call.close(
-            RansacResult(*found._replace(inliers=found.inliers[:, : call.rows]))
+            RansacResult(*found._replace(inliers=found.inliers[:, : call.rows])[:-1])
         )
         return result
 

@@ -90,10 +90,11 @@ def ransac_many(
     with quietly():
         call = FitCall.open(model, data, extras, nan_policy, passes=PASSES)
         problem = model, call.data, call.selection, call.threshold
-        found = call.solve(_find_all, *problem, max_models, min_inliers, budget)
+        found, is_fit = call.solve(_find_all, *problem, max_models, min_inliers, budget)
         if call.wants_gradients:
             slots = call.inputs.xp.arange(max_models, device=call.inputs.device)[:, None]
-            found = as_fit_to(call, model, found.labels[:, None, :] == slots, found)
+            inliers = (found.labels[:, None, :] == slots) & is_fit[:, :, None]
+            found = as_fit_to(call, model, inliers, found)
         result: RansacManyResult = call.close(found._replace(labels=found.labels[:, : call.rows]))
         return result
 
@@ -107,7 +108,7 @@ def _find_all(
     max_models: int,
     min_inliers: int,
     budget: Budget,
-) -> RansacManyResult:
+) -> tuple[RansacManyResult, Array]:
     xp = engine.xp
     labels = xp.full((engine.problems, data[0].shape[1]), -1, dtype=xp.int32, device=engine.device)
     going, slots = xp.ones_like(labels[:, 0], dtype=xp.bool), []
@@ -125,6 +126,7 @@ def _find_all(
         values = blank_problems(xp, ~going, (found.params, found.threshold, found.rss))
         slots.append(
             (
+                found.is_fit,
                 *values,
                 xp.where(going, found.n_inliers, 0),
                 xp.where(told, found.status, Status.NO_SOLUTION),
@@ -134,5 +136,5 @@ def _find_all(
             unused = (*slots[-1][:-1], xp.full_like(found.status, Status.NO_SOLUTION))
             slots += [unused] * (max_models - len(slots))
             break
-    params, *rest = map_arrays(lambda *arrays: xp.stack(arrays, axis=1), *slots)
-    return RansacManyResult(params, labels, *rest)
+    is_fit, params, *rest = map_arrays(lambda *arrays: xp.stack(arrays, axis=1), *slots)
+    return RansacManyResult(params, labels, *rest), is_fit

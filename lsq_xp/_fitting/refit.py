@@ -23,6 +23,8 @@ class Refitted(NamedTuple):
     verdict: Verdict
     status: Array
     active: Array
+    is_fit: Array
+    """False if the last refit was rejected, so that the params are not that of the inliers."""
 
 
 def checked_fit(
@@ -46,7 +48,9 @@ def refit(
     verdict = classify(engine, model, params, evidence, scale)
     # The sample's own shape is no answer, until a refit confirms that its inliers define one.
     unconfirmed = xp.full_like(wanted, Status.NO_SOLUTION, dtype=xp.int32)
-    state = Refitted(params, verdict, unconfirmed, xp.asarray(wanted, copy=True))
+    state = Refitted(
+        params, verdict, unconfirmed, xp.asarray(wanted, copy=True), xp.zeros_like(wanted)
+    )
     for _ in range(MAX_REFITS):
         if not xp.any(state.active):
             break
@@ -61,8 +65,8 @@ def _step(
     fitted = checked_fit(engine, model, evidence.data, Selection(evidence.weights, before.inliers))
     verdict = classify(engine, model, fitted.params, evidence, scale, before.inliers)
     rising = verdict.gain - before.gain > _SETTLED * verdict.gain
-    new = Refitted(fitted.params, verdict, fitted.status, (verdict.changes > 0) & rising)
     failed = has_no_answer(fitted.status)
+    new = Refitted(fitted.params, verdict, fitted.status, (verdict.changes > 0) & rising, ~failed)
     if not xp.any(failed):
         return new
     # A refit that breaks the model's constraint is rejected, and the shape that obeyed it stands.
@@ -73,4 +77,6 @@ def _step(
         (fitted.status == Status.DEGENERATE, Status.DEGENERATE),
         (fitted.status != Status.NO_SOLUTION, Status.NO_SOLUTION),
     )
-    return where_problems(xp, failed, old._replace(status=status, active=~failed), new)
+    return where_problems(
+        xp, failed, old._replace(status=status, active=~failed, is_fit=~failed), new
+    )

@@ -18,7 +18,7 @@ from .reduction import Reduced, by_householder, reduce_slabs
 from .refinement import refine
 from .scaled import Survey, penalties, scaled_slabs, survey, weighted_slabs
 from .stiff import reduce_stiff
-from .system import Solution, System, slab_size
+from .system import Solution, System, slab_size, zero_roots
 
 # Plain Householder loses up to the ratio of the weights. That is always acceptable below the first
 # of these, and below the second unless the problem is ill conditioned as well.
@@ -57,14 +57,8 @@ def _solve_batch(engine: Engine, system: System) -> Solution:
         xp.full(shape, xp.nan, dtype=real, device=engine.device),
         xp.zeros(shape[:1], dtype=xp.int32, device=engine.device),
     )
-    if system.wants_root:
-        found += (
-            xp.zeros(
-                (shape[0], size, min(system.a.shape[1], size)),
-                dtype=engine.dtype,
-                device=engine.device,
-            ),
-        )
+    if system.root_dtype:
+        found += (zero_roots(engine, system),)
     sound = (units.status == Status.OK) & xp.any(units.finite_sides, axis=1)
     x, rss, rank, *root = engine.redo(sound, found, _solve_sound, system, units)
 
@@ -106,16 +100,18 @@ def _solve_sound(engine: Engine, system: System, units: Survey) -> tuple[Array, 
     x = xp.where(x == 0, x, x * (units.b_units[:, :, None] / units.a_units[:, None, :]))
     rss = (xp.sqrt(rss) * xp.sqrt(units.weight_unit)[:, None] * units.b_units) ** 2
     found = xp.astype(x, engine.dtype), xp.astype(rss, engine.real_dtype), rank
-    return (*found, _triangular_root(engine, answer.root, units)) if system.wants_root else found
+    if not system.root_dtype:
+        return found
+    root = _triangular_root(xp, answer.root, units)
+    return *found, xp.astype(root, getattr(xp, system.root_dtype))
 
 
-def _triangular_root(engine: Engine, root: Array, units: Survey) -> Array:
+def _triangular_root(xp: Namespace, root: Array, units: Survey) -> Array:
     """With the same product, in the caller's units."""
-    xp = engine.xp
     flipped = xp.matrix_transpose(xp.flip(xp.where(xp.isfinite(root), root, 0.0), axis=1))
     root = xp.flip(xp.matrix_transpose(r_only(xp, flipped)), axis=(1, 2))
     unit = units.a_units * xp.sqrt(units.weight_unit)[:, None]
-    return xp.astype(root / unit[:, :, None], engine.dtype)
+    return root / unit[:, :, None]
 
 
 def _solve_reduced(engine: Engine, system: System, units: Survey, reduced: Reduced) -> _Answer:

@@ -49,9 +49,9 @@ def solve_columns(engine: Engine, system: System) -> tuple[Array, ...]:
     """x, the rss, whether they are certified, and the root if that is wanted."""
     xp, (_, rows, size) = engine.xp, system.a.shape
     arguments = Rows((system.a, system.b, system.selection))
-    weighted = system.selection.weights is not None
+    weighted, wants_root = system.selection.weights is not None, bool(system.root_dtype)
     if system.ridge is None:
-        rest, pivots = (size, weighted, system.rule, system.wants_root), size * engine.is_tall(rows)
+        rest, pivots = (size, weighted, system.rule, wants_root), size * engine.is_tall(rows)
         return tuple(then_finish(engine, _weighted_columns, arguments, _solve, rest, pivots))
 
     condensed = condense_columns(engine, _weighted_columns, arguments, size)
@@ -60,7 +60,7 @@ def solve_columns(engine: Engine, system: System) -> tuple[Array, ...]:
     count = max(penalty.shape[0], condensed.shape[0])
     parts = [xp.broadcast_to(part, (count, *part.shape[1:])) for part in (penalty, condensed)]
     x, _, sound, *root = engine.run(
-        _solve, size, weighted, RankRule(), system.wants_root, Rows(xp.concat(parts, axis=1))
+        _solve, size, weighted, RankRule(), wants_root, Rows(xp.concat(parts, axis=1))
     )
     return x, engine.run(_misfits, Rows(condensed), x), certified & sound, *root
 

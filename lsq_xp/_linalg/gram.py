@@ -104,4 +104,4 @@ def _solve_batch(engine: Engine, system: System) -> tuple[Array, ...]:
     x = xp.astype(xp.matrix_transpose(x + step), engine.dtype)
     usable = (in_range(xp, peak * peak) | (peak == 0)) & xp.all(xp.isfinite(x), axis=2)
     found = x, xp.astype(rss, engine.real_dtype), certified[:, None] & usable
-    return (*found, xp.astype(root, engine.dtype)) if system.wants_root else found
+    return (*found, root) if system.root_dtype else found

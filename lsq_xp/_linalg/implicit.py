@@ -95,8 +95,9 @@ def with_gradients(
         return tuple(xp.where(aligned(smooth, each), each, 0.0) for each in arrays_in(moved))
 
     arrays = iter(tracer.attach(tuple(arrays_in(_bare(shown[0]))), follow, (move,)))
-    params = map_arrays(lambda _: next(arrays), _bare(shown[0]))
-    return params._replace(spread=shown[0].spread) if hasattr(params, "spread") else params, rss
+    # No closure above may see these, or the graph would hold itself and never be freed.
+    linked = map_arrays(lambda _: next(arrays), _bare(shown[0]))
+    return linked._replace(spread=shown[0].spread) if hasattr(linked, "spread") else linked, rss
 
 
 def _bare(params: Any) -> Any:

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple, Self
 from .._arrays.aliases import Array, ArrayLike
 from .._arrays.checks import check_flag, check_fraction
 from .._arrays.inputs import accept
-from .._arrays.libraries import quietly, real_dtype
+from .._arrays.libraries import dtype_name, quietly, real_dtype, widened
 from .._arrays.shapes import check_unmasked, omits, with_a_row
 from .._arrays.status import Status, check_status
 from .._arrays.tracing import traceable
@@ -115,9 +115,10 @@ def lstsq(
             scale_columns,
         )
         (a, b), selection = with_a_row(xp, (sides.a, sides.b), sides.selection)
-        system = System(
-            a, b, selection, rule, sides.ridge, None, refine, differentiated and size > 0
-        )
+        system = System(a, b, selection, rule, sides.ridge, None, refine)
+        if differentiated and size:
+            widest = widened(xp, inputs.device, a[:0, ...]).dtype
+            system = system._replace(root_dtype=dtype_name(widest))
         solution = on_values(inputs, rows * (size + 1), solve, system, sides=b.shape[2])
         if differentiated:
             solution = lstsq_gradients(

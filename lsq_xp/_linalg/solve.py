@@ -15,7 +15,7 @@ from .._kernels.rows import all_of, count
 from .careful import solve_carefully
 from .fast import solve_columns, solve_shared
 from .gram import solve_gram
-from .system import Solution, System, rows_used, single_sides
+from .system import Solution, System, rows_used, single_sides, zero_roots
 
 # Each further side would lengthen the kernel.
 _MOST_SIDES_AS_COLUMNS = 4
@@ -26,6 +26,7 @@ def solve(engine: Engine, system: System) -> Solution:
     x, rss, certified, *root = _solve_fast(engine, system)
     rank = xp.full(rss.shape, size, dtype=xp.int32, device=engine.device)
     status = xp.zeros(rss.shape, dtype=xp.int32, device=engine.device)
+    root = [xp.astype(each, getattr(xp, system.root_dtype), copy=False) for each in root]
     solution = Solution(x, rss, rank, status, *root)
     if system.b.shape[2] == 1:
         return engine.redo(~certified[:, 0], solution, solve_carefully, system)
@@ -40,11 +41,7 @@ def _solve_fast(engine: Engine, system: System) -> tuple[Array, ...]:
     if not 0 < size <= rows or 0 in shape or system.refine:
         x = xp.empty((*shape, size), dtype=engine.dtype, device=engine.device)
         rss = xp.empty(shape, dtype=engine.real_dtype, device=engine.device)
-        roots = (
-            [xp.empty((shape[0], size, min(rows, size)), dtype=x.dtype, device=engine.device)]
-            if system.wants_root
-            else []
-        )
+        roots = [zero_roots(engine, system)] if system.root_dtype else []
         return x, rss, xp.zeros_like(rss, dtype=xp.bool), *roots
     if sides <= _MOST_SIDES_AS_COLUMNS and engine.suits_columns(size + sides):
         return solve_columns(engine, system)

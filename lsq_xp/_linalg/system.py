@@ -25,8 +25,8 @@ class System(NamedTuple):
     offsets: Array | None = None
     """What was subtracted from each column to centre it, if the first column is constant."""
     refine: bool = False
-    wants_root: bool = False
-    """Only for one side, and at least one column."""
+    root_dtype: str = ""
+    """The name of the root's dtype, if that is wanted: for one side, and at least one column."""
 
 
 class Solution(NamedTuple):
@@ -48,6 +48,12 @@ class Slab(NamedTuple):
     b: Array
     weights: Array | None
     """(problems, rows, 1)"""
+
+
+def zero_roots(engine: Engine, system: System) -> Array:
+    xp, (_, rows, size) = engine.xp, system.a.shape
+    shape = count_problems(system), size, min(rows, size)
+    return xp.zeros(shape, dtype=getattr(xp, system.root_dtype), device=engine.device)
 
 
 def block_rows(columns: int) -> int:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from .._arrays.aliases import Namespace
+from .._arrays.libraries import dtype_name
 from .._arrays.status import Status, first_status
 from .._engine import Engine, Rows
 from .._kernels import Column, Value, certificate
@@ -135,9 +136,9 @@ def _fit_batch(
     )
     xp, size, (count, rows, _) = engine.xp, stages.size, a.shape
     offsets = None if offsets is None else offsets[:, 0, :]
-    wants_root = stages.has_spread and rows >= size
+    root_dtype = dtype_name(engine.dtype) if stages.has_spread and rows >= size else ""
     system = System(
-        a, b, Selection(selection.weights, used), offsets=offsets, wants_root=wants_root
+        a, b, Selection(selection.weights, used), offsets=offsets, root_dtype=root_dtype
     )
     x, rss, _, status, root = solver(engine, system)
     if root is None:
