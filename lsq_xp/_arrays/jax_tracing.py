@@ -10,7 +10,7 @@ import numpy as np
 from .aliases import Array
 from .mapped import over_leading_axes
 from .tracing import Arrays, Job
-from .trees import arrays_in, count_problems, map_arrays
+from .trees import arrays_in, count_problems, with_arrays
 
 
 @lru_cache(maxsize=256)
@@ -37,8 +37,8 @@ class JaxTracer:
             for x in arrays_in(empty)
         ]
         callback, values = _callback(job, arrays[0].ndim), map(self.detach, arrays)
-        results = iter(jax.pure_callback(callback, wanted, *values, vmap_method="expand_dims"))
-        return map_arrays(lambda _: next(results), empty)
+        results = jax.pure_callback(callback, wanted, *values, vmap_method="expand_dims")
+        return with_arrays(empty, results)
 
     def may_differentiate(self, arrays: Iterable[Array]) -> bool:
         """A function under `jit` may be differentiated after it has been traced."""

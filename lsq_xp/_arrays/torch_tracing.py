@@ -12,8 +12,8 @@ from torch.fx.experimental.symbolic_shapes import guard_scalar
 from .aliases import Array
 from .libraries import dtype_name
 from .mapped import over_leading_axes
-from .tracing import TRACEABLE, Arrays, Job, is_plain_tensor
-from .trees import arrays_in, count_problems, map_arrays
+from .tracing import TRACEABLE, Arrays, Job, has_tangent, is_plain_tensor
+from .trees import arrays_in, count_problems, with_arrays
 
 # An operator takes only tensors and simple values, so all else goes by name.
 _JOBS: dict[str, Job] = {}
@@ -84,16 +84,12 @@ class _Pulled(torch.autograd.Function):  # type: ignore[misc]
         return None, *(next(gradients) if view.requires_grad else None for view in views)
 
 
-def _has_tangent(tensor: Array) -> bool:
-    return torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
-
-
 def _is_tracked(tensor: Array) -> bool:
     functorch = torch._C._functorch
     while functorch.is_batchedtensor(tensor):
         tensor = functorch.get_unwrapped(tensor)
     recorded = tensor.requires_grad and torch.is_grad_enabled()
-    return bool(recorded or functorch.is_gradtrackingtensor(tensor) or _has_tangent(tensor))
+    return bool(recorded or functorch.is_gradtrackingtensor(tensor) or has_tangent(tensor))
 
 
 class TorchTracer:
@@ -105,8 +101,8 @@ class TorchTracer:
         if all(map(is_plain_tensor, values)):
             return job(values)
         _JOBS[name := f"{job!r} {hash(job)}"] = job
-        results = iter(_operator(name, values))
-        return map_arrays(lambda _: next(results), _on_no_problems(job, values))
+        results = _operator(name, values)
+        return with_arrays(_on_no_problems(job, values), results)
 
     def may_differentiate(self, arrays: Iterable[Array]) -> bool:
         return any(map(_is_tracked, arrays))
@@ -118,7 +114,7 @@ class TorchTracer:
         inputs: Arrays,
         pullback: Callable[..., Arrays | None] | None = None,
     ) -> Arrays:
-        if pullback and all(is_plain_tensor(each) and not _has_tangent(each) for each in inputs):
+        if pullback and all(is_plain_tensor(each) and not has_tangent(each) for each in inputs):
             return tuple(_Pulled.apply((values, surrogate, pullback), *inputs))
         zeros = (each - each.detach() for each in surrogate(*inputs))
         # An overflow in the surrogate must not reach the value.

@@ -61,7 +61,7 @@ def tracer_for(arrays: Iterable[Array]) -> Tracer | None:
             if (
                 (array.requires_grad and torch.is_grad_enabled())
                 or not is_plain_tensor(array)
-                or torch.autograd.forward_ad.unpack_dual(array).tangent is not None
+                or has_tangent(array)
             ):
                 from .torch_tracing import TorchTracer
 
@@ -71,6 +71,10 @@ def tracer_for(arrays: Iterable[Array]) -> Tracer | None:
 
             return JaxTracer()
     return None
+
+
+def has_tangent(tensor: Array) -> bool:
+    return sys.modules["torch"].autograd.forward_ad.unpack_dual(tensor).tangent is not None
 
 
 def is_plain_tensor(tensor: Array) -> bool:

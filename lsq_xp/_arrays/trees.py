@@ -45,6 +45,12 @@ def count_problems(tree: object) -> int:
     return common_length(array.shape[0] for array in arrays_in(tree))
 
 
+def with_arrays(tree: Tree, arrays: Iterable[Array]) -> Tree:
+    """The inverse of `arrays_in`."""
+    remaining = iter(arrays)
+    return map_arrays(lambda _: next(remaining), tree)
+
+
 def take_problems(xp: Namespace, tree: Tree, index: Array | slice) -> Tree:
     """Some of the problems. An array of one problem is shared by all, and stays as it is."""
 

@@ -14,7 +14,7 @@ from typing import Any, ClassVar, NamedTuple
 from .._arrays.aliases import Array, Namespace
 from .._arrays.inputs import Inputs
 from .._arrays.status import Status, has_no_answer
-from .._arrays.trees import aligned, arrays_in, map_arrays
+from .._arrays.trees import aligned, arrays_in, map_arrays, with_arrays
 from .._engine import Engine, Rows, on_values, run_traced
 from .._kernels import Column, Value
 from .._kernels.dual import Dual, DualNamespace, constants, each_leaf, variables
@@ -91,16 +91,18 @@ def with_gradients(
     smooth = xp.any(point.root != 0, axis=(1, 2))
 
     def follow(move: Array) -> tuple[Array, ...]:
-        moved = run_traced(inputs, rule.moved, _bare(params), xp.where(smooth[:, None], move, 0.0))
+        moved = run_traced(
+            inputs, rule.moved, without_spread(params), xp.where(smooth[:, None], move, 0.0)
+        )
         return tuple(xp.where(aligned(smooth, each), each, 0.0) for each in arrays_in(moved))
 
-    arrays = iter(tracer.attach(tuple(arrays_in(_bare(shown[0]))), follow, (move,)))
+    arrays = tracer.attach(tuple(arrays_in(without_spread(shown[0]))), follow, (move,))
     # No closure above may see these, or the graph would hold itself and never be freed.
-    linked = map_arrays(lambda _: next(arrays), _bare(shown[0]))
+    linked = with_arrays(without_spread(shown[0]), arrays)
     return linked._replace(spread=shown[0].spread) if hasattr(linked, "spread") else linked, rss
 
 
-def _bare(params: Any) -> Any:
+def without_spread(params: Any) -> Any:
     return params._replace(spread=None) if hasattr(params, "spread") else params
 
 

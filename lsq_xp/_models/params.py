@@ -11,12 +11,13 @@ from .._arrays.aliases import Array, ArrayLike, Namespace
 from .._arrays.inputs import Inputs, accept
 from .._arrays.libraries import quietly
 from .._arrays.shapes import flatten, unflatten, with_a_row
-from .._arrays.trees import arrays_in, map_arrays
+from .._arrays.trees import arrays_in, map_arrays, with_arrays
 from .._engine import Engine, Rows, on_values, rounds_like_eager, run_traced
 from .._kernels import Column
 from .._kernels.dual import each_leaf
 from .._kernels.rows import Selection
 from .._linalg.frame import Data
+from .._linalg.implicit import without_spread
 from .data import flat_data, flat_losses, from_anchor, hidden_rows, rows_and_batch
 from .protocol import Input
 
@@ -57,8 +58,7 @@ def _with_gradients(
     smooth = smooth & (values != 0) if is_distance else smooth
 
     def surrogate(*arrays: Array) -> tuple[Array]:
-        passed = iter(arrays)
-        its_params, its_data = map_arrays(lambda _: next(passed), (params, data))
+        its_params, its_data = with_arrays((params, data), arrays)
         return (
             run_traced(inputs, _where_smooth, formula, its_params, Rows(its_data), Rows(smooth)),
         )
@@ -81,8 +81,7 @@ def evaluate(
 
     A formula that `predicts` one of the data's columns says which.
     """
-    if hasattr(params, "spread"):
-        params = params._replace(spread=None)
+    params = without_spread(params)
     fields = {f"params.{name}": x for name, x in params._asdict().items() if x is not None}
     with quietly():
         inputs = accept(dict(zip(wanted, data, strict=True)) | fields)
