@@ -1,6 +1,7 @@
 """Time lsq_xp beside its peers, check that the answers agree, and print the ratios."""
 
 import argparse
+import importlib
 import os
 import sys
 
@@ -9,23 +10,18 @@ for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
     os.environ.pop(variable, None)
 
 
+ON_THE_CPU = ["linear", "curves", "gradients", "robust", "scaling", "accuracy", "success"]
+ON_REQUEST = ["gpu"]
+
+
 def main():
     import lsq_xp as lx
 
-    from . import accuracy, curves, gradients, linear, robust, scaling, success
     from .race import hold
 
-    suites = {
-        "linear": linear,
-        "curves": curves,
-        "gradients": gradients,
-        "robust": robust,
-        "scaling": scaling,
-        "accuracy": accuracy,
-        "success": success,
-    }
+    suites = ON_THE_CPU + ON_REQUEST
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("suites", nargs="*", help=f"any of {', '.join(suites)} (default: all)")
+    parser.add_argument("suites", nargs="*", help=f"any of {', '.join(suites)}")
     parser.add_argument("-k", default="", metavar="TEXT", help="only races with this in the title")
     args = parser.parse_args()
     if unknown := set(args.suites) - set(suites):
@@ -33,12 +29,14 @@ def main():
 
     lx.show_config()
     met = []
-    for name in args.suites or suites:
+    for name in args.suites or ON_THE_CPU:
         print(f"\n== {name}")
-        if hasattr(suites[name], "races"):
-            met += [hold(race) for race in suites[name].races() if args.k in race.title]
+        suite = importlib.import_module(f".{name}", __package__)
+        if hasattr(suite, "races"):
+            races = (race for race in suite.races() if args.k in race.title)
+            met += map(getattr(suite, "hold", hold), races)
         else:
-            met.append(suites[name].report())
+            met.append(suite.report())
     sys.exit(0 if all(met) else "Some targets were missed.")
 
 

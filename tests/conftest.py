@@ -6,7 +6,13 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from .support.backends import chosen_backends
+from lsq_xp._engine.shortcut import SHORTCUTS
+
+from .support.backends import HAS_A_GPU, chosen_backends
+
+# JAX would move its default device to a GPU, and take most of that one's memory.
+os.environ.setdefault("JAX_PLATFORMS", "cpu")
+collect_ignore = [] if HAS_A_GPU else ["test_gpu.py"]
 
 settings.register_profile(
     "quick",
@@ -40,6 +46,12 @@ def pytest_generate_tests(metafunc):
         and not (marked("float64") and backend.dtype.__name__ != "float64")
     }
     metafunc.parametrize("xp", backends.values(), ids=list(backends), indirect=True)
+
+
+@pytest.fixture(autouse=True)
+def _no_shortcuts_from_other_tests():
+    """They would outlive the compilers that some tests put in."""
+    SHORTCUTS.clear()
 
 
 @pytest.fixture

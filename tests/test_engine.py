@@ -1,12 +1,9 @@
 """Recording, printing and running kernels, and the choice of route."""
 
-import sys
 import weakref
-from types import SimpleNamespace
 from unittest import mock
 
 import array_api_strict
-import cuda.core
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -135,7 +132,8 @@ def test_batch_size_and_row_count_need_no_new_kernel():
         ("auto", "host", "float64", 2**17, "numba"),
         ("auto", "host", "float32", 2**17 - 1, "eager"),
         ("auto", "host", "complex128", 10**9, "eager"),
-        ("auto", "cuda", "float32", 10**9, "eager"),
+        ("auto", "cuda", "float32", 2**12, "cuda"),
+        ("auto", "cuda", "float32", 2**12 - 1, "eager"),
         ("auto", "other", "float32", 10**9, "eager"),
         ("never", "host", "float64", 10**9, "eager"),
         ("always", "host", "float64", 1, "numba"),
@@ -170,22 +168,4 @@ def test_nvrtc_compiles_what_the_public_calls_print(monkeypatch, dtype):
         lx.ransac(lx.Plane(), points, threshold=0.02).check()
     assert len(on_host.sources) > 8
     for source in on_host.sources:
-        assert cuda_route.compile_cubin(source, "90").code.startswith(b"\x7fELF")
-
-
-def test_a_launch_uses_the_callers_device_and_stream(monkeypatch):
-    device = mock.MagicMock()
-    stream = SimpleNamespace(ptr=1234)
-    cupy = SimpleNamespace(cuda=mock.Mock(Device=device, get_current_stream=lambda: stream))
-    monkeypatch.setitem(sys.modules, "cupy", cupy)
-    monkeypatch.setattr(cuda_route, "_load", lambda source, index: (source, index))
-    monkeypatch.setattr(cuda.core, "launch", launch := mock.Mock())
-    monkeypatch.setattr(cuda.core, "Stream", SimpleNamespace(from_handle=lambda handle: handle))
-    xp = SimpleNamespace(__name__="array_api_compat.cupy")
-    cuda_route.Cuda().enqueue("source", 7, [2**40, -8], xp, SimpleNamespace(id=1))
-
-    device.assert_called_once_with(1)
-    device.return_value.__enter__.assert_called_once()
-    handle, config, kernel, *parameters = launch.call_args.args
-    assert (handle, config.grid, kernel) == (1234, (7, 1, 1), ("source", 1))
-    assert_array_equal(parameters, np.array([2**40, -8], np.int64), strict=True)
+        assert cuda_route.compile_cubin(source, "90").startswith(b"\x7fELF")

@@ -3,10 +3,11 @@
 A framework is imported here only once the caller has passed one of its arrays.
 """
 
+import ctypes
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager, ExitStack
-from functools import partial
+from functools import cache, partial
 from typing import Any, Literal
 
 import array_api_compat as compat
@@ -22,6 +23,7 @@ def namespace_of(array: Array) -> Namespace:
     return NUMPY if isinstance(array, np.ndarray | np.generic) else compat.array_namespace(array)
 
 
+@cache
 def library_name(xp: Namespace) -> str:
     return str(xp.__name__).removeprefix("array_api_compat.").partition(".")[0]
 
@@ -103,27 +105,57 @@ def to_numpy(array: Array) -> Array:
     return np.asarray(array)
 
 
-def address_and_strides(array: Array) -> tuple[int, Sequence[int]]:
-    """Where an array's elements lie, in bytes."""
+def address_of(array: Array) -> int:
     if isinstance(array, np.ndarray):
-        return array.ctypes.data, array.strides
-    if compat.is_torch_array(array):
-        return array.data_ptr(), [stride * array.element_size() for stride in array.stride()]
-    return array.data.ptr, array.strides
+        # What `PyArray_DATA` reads. `array.ctypes.data` would take a third of a small call's time.
+        return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
+    return int(array.data_ptr() if hasattr(array, "data_ptr") else array.data.ptr)
 
 
-def cuda_device(xp: Namespace, device: Device) -> tuple[int, AbstractContextManager[Any]]:
-    """A GPU's index, and a block in which it is the library's current device."""
+def strides_of(array: Array) -> Sequence[int]:
+    """In bytes."""
+    if hasattr(array, "data_ptr"):
+        size = array.element_size()
+        return [stride * size for stride in array.stride()]
+    return array.strides  # type: ignore[no-any-return]
+
+
+def layout_of(value: object) -> Hashable | None:
+    """All but the values of an array that lies plainly in memory. None for anything else."""
+    array: Array = value
+    if (kind := type(array)) is np.ndarray:
+        return array.shape, array.strides, array.dtype
+    torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
+    if cupy and kind is cupy.ndarray:
+        return array.shape, array.strides, array.dtype, array.device.id
+    if torch and kind is torch.Tensor and array.layout is torch.strided:
+        special = array.requires_grad or array.is_nested or array.is_conj() or array.is_neg()
+        if not special and (array.is_cuda or array.is_cpu):
+            return array.shape, array.stride(), array.dtype, array.device
+    return None
+
+
+def all_true(mask: Array) -> bool:
+    if isinstance(mask, np.ndarray):
+        return bool(np.count_nonzero(mask) == mask.size)
+    return bool(mask.all() if hasattr(mask, "all") else namespace_of(mask).all(mask))
+
+
+def cuda_index(device: Device) -> int:
+    return int(device.id if hasattr(device, "id") else device.index)
+
+
+def on_cuda_device(xp: Namespace, index: int) -> AbstractContextManager[Any]:
+    """A block in which that GPU is the library's current device."""
+    cuda = sys.modules[name := library_name(xp)].cuda
+    return (cuda.device if name == "torch" else cuda.Device)(index)  # type: ignore[no-any-return]
+
+
+def cuda_stream(xp: Namespace, index: int) -> int:
+    """The handle of the caller's stream on that GPU."""
     if library_name(xp) == "torch":
-        return device.index, sys.modules["torch"].cuda.device(device)
-    return device.id, sys.modules["cupy"].cuda.Device(device.id)
-
-
-def cuda_stream(xp: Namespace) -> int:
-    """The handle of the caller's stream on the current device."""
-    if library_name(xp) == "torch":
-        return int(sys.modules["torch"].cuda.current_stream().cuda_stream)
-    return int(sys.modules["cupy"].cuda.get_current_stream().ptr)
+        return int(sys.modules["torch"].cuda.current_stream(index).cuda_stream)
+    return int(sys.modules["cupy"].cuda.get_current_stream(index).ptr)
 
 
 def cholesky(xp: Namespace, gram: Array) -> Array:

@@ -2,6 +2,7 @@
 
 from .engine import Engine
 from .route import describe_compilers
+from .shortcut import with_shortcuts
 from .signature import Candidates, Rows, rounds_like_eager
 from .values import on_values, run_traced
 
@@ -13,4 +14,5 @@ __all__ = [
     "on_values",
     "rounds_like_eager",
     "run_traced",
+    "with_shortcuts",
 ]

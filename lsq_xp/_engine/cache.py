@@ -7,6 +7,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from types import ModuleType
@@ -30,21 +31,44 @@ def _is_private(folder: Path) -> bool:
     return status.st_uid == os.getuid() and not status.st_mode & 0o022
 
 
+def _usable_path(name: str) -> Path | None:
+    folder = cache_folder()
+    with suppress(OSError):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if folder.is_absolute() and _is_private(folder):
+            return folder / name
+    return None
+
+
+def _write(path: Path, content: bytes) -> bool:
+    """All at once, as other processes may be reading."""
+    try:
+        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as draft:
+            draft.write(content)
+        os.replace(draft.name, path)
+    except OSError:
+        return False
+    return True
+
+
 def _save(name: str, source: str) -> Path | None:
     """Numba caches only functions that lie in a file. None where there can be no such file."""
-    folder = cache_folder()
-    path = folder / f"{name}.py"
-    try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if not folder.is_absolute() or not _is_private(folder):
-            return None
-        if not path.exists():
-            with tempfile.NamedTemporaryFile("w", dir=folder, delete=False) as draft:
-                draft.write(source)
-            os.replace(draft.name, path)
-    except OSError:
-        return None
-    return path
+    path = _usable_path(f"{name}.py")
+    return path if path and (os.path.exists(path) or _write(path, source.encode())) else None
+
+
+def load_binary(recipe: str, build: Callable[[], bytes]) -> bytes:
+    """What `build` makes of the recipe. The file starts with a digest, so that damage shows."""
+    path = _usable_path(f"lsq_xp_{hashlib.sha256(recipe.encode()).hexdigest()[:32]}.bin")
+    if path is None:
+        return build()
+    with suppress(OSError):
+        stored = path.read_bytes()
+        if hashlib.sha256(stored[32:]).digest() == stored[:32]:
+            return stored[32:]
+    binary = build()
+    _write(path, hashlib.sha256(binary).digest() + binary)
+    return binary
 
 
 @cache

@@ -4,15 +4,14 @@ import math
 from collections.abc import Callable
 from functools import cache, lru_cache
 
-from .._arrays.aliases import Device, Namespace
-from .._arrays.libraries import NUMPY
+from .._arrays.aliases import Array, Device, Namespace
+from .._arrays.libraries import NUMPY, address_of
 from . import threads
 from .cache import load_numba_kernel
-from .launch import Launch
+from .launch import Launch, Start
 from .printer import Printer
-from .record import Record
+from .record import SIZES, Record
 
-_SIZES = {"float32": 4, "float64": 8, "int32": 4, "int64": 8, "bool": 1}
 # From this many vectors of rows on, lanes run along a problem's rows instead of across problems.
 _VECTORS_TO_SPLIT_ROWS = 16
 _FIRST_LEVEL_CACHE = 32 * 1024
@@ -95,7 +94,7 @@ class _NumbaPrinter(Printer):
             parameters="\n".join(parameters),
             rows_a_step=rows_a_step,
             problems_a_step=problems_a_step,
-            step_bytes=self.slot_count * self.width * _SIZES[self.record.dtype],
+            step_bytes=self.slot_count * self.width * SIZES[self.record.dtype],
             body="\n".join(self.lines),
         )
 
@@ -129,9 +128,9 @@ def _spacings(launch: Launch, split_rows: bool) -> Spacings:
     """How far apart each operand's lanes lie, where that allows whole vectors to be moved."""
     spacings: list[int | None] = []
     for k, (_, per_row, item, dtype) in enumerate(launch.record.operands):
-        _, _, inner, down, *item_strides = launch.layouts[k]
+        _, inner, down, *item_strides = launch.strides[k]
         stride = inner if not split_rows else down if per_row else 0
-        size, is_input = _SIZES[dtype], k < launch.record.input_count
+        size, is_input = SIZES[dtype], k < launch.record.input_count
         if stride in (0, size):
             spacings.append(stride // size)
         elif is_input and item_strides == [size] and stride == item[0] * size:
@@ -153,24 +152,34 @@ class Numba:
 
     def block_rows(self, record: Record) -> int:
         inputs = record.operands[: record.input_count]
-        row_bytes = sum(math.prod(o.item) * _SIZES[o.dtype] for o in inputs if o.per_row)
+        row_bytes = sum(math.prod(o.item) * SIZES[o.dtype] for o in inputs if o.per_row)
         fitting = _FIRST_LEVEL_CACHE // max(row_bytes, 1) // 64 * 64
         return min(max(fitting, 256), self.max_rows)
 
-    def start(self, launch: Launch, xp: Namespace, device: Device) -> None:
+    def prepare(self, launch: Launch, xp: Namespace, device: Device) -> Start:
         record, rows = launch.record, launch.block_rows
         vector_bytes = _vector_bytes()
-        width = vector_bytes // _SIZES[record.dtype]
+        width = vector_bytes // SIZES[record.dtype]
         split_rows = rows >= _VECTORS_TO_SPLIT_ROWS * width
         kernel, scratch_a_row = _compile(record, width, split_rows, _spacings(launch, split_rows))
-        numbers = NUMPY.array(launch.parameters(), dtype="int64")
-
-        def work(start: int, stop: int, launch: Launch = launch) -> None:
-            scratch = NUMPY.empty(scratch_a_row * (rows + width) + vector_bytes, dtype="uint8")
-            aligned = -(-scratch.ctypes.data // vector_bytes) * vector_bytes
-            kernel(numbers, aligned, start, stop)
+        scratch_bytes = scratch_a_row * (rows + width) + vector_bytes
+        count = len(record.operands)
+        template = NUMPY.array([0] * count + launch.numbers(), dtype="int64")
 
         groups = launch.inner if split_rows else -(-launch.inner // width)
         steps = -(-rows // width) if split_rows else rows
-        cost = record.row_operations * steps + len(record.nodes)
-        threads.run(work, launch.outer * launch.blocks * groups, cost)
+        units, cost = launch.outer * launch.blocks * groups, record.row_operations * steps
+        cost += len(record.nodes)
+
+        def start(arrays: list[Array]) -> None:
+            numbers = template.copy()
+            numbers[:count] = list(map(address_of, arrays))
+
+            # After Ctrl-C, other threads still use the arrays for a moment.
+            def work(first: int, stop: int, alive: list[Array] = arrays) -> None:
+                scratch = NUMPY.empty(scratch_bytes, "uint8")
+                kernel(numbers, -(-address_of(scratch) // vector_bytes) * vector_bytes, first, stop)
+
+            threads.run(work, units, cost)
+
+        return start

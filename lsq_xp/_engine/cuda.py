@@ -1,17 +1,21 @@
 """Print a record as CUDA C++, compile it with NVRTC and launch it on the caller's stream."""
 
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
 from .._arrays.aliases import Device, Namespace
-from .._arrays.libraries import NUMPY, cuda_device, cuda_stream
-from .launch import Launch
+from .._arrays.libraries import address_of, cuda_index, cuda_stream, on_cuda_device
+from .cache import load_binary
+from .launch import Launch, Start, row_major
 from .printer import Printer
-from .record import Record
+from .record import SIZES, Record
 
 THREADS_A_BLOCK = 128
 _WARP = 32
 _ROWS_A_THREAD = 4
+Known = tuple[tuple[str, int], ...]
+"""Parameters whose values are compiled in."""
 _TYPES = {
     "float32": "float",
     "float64": "double",
@@ -64,13 +68,16 @@ typedef long long wide;
 REDUCTION(add) REDUCTION(maximum) REDUCTION(minimum)
 
 extern "C" __global__ void __launch_bounds__({threads}) kernel({parameters}) {{
+  {known}
   const wide thread = (wide)blockIdx.x * {threads} + threadIdx.x;
   const int lane = thread % {group};
   // Threads past the end repeat the last problem, as all of a warp must reach each shuffle.
   const wide last = outer_count * block_count * inner_count - 1;
   const bool wanted = thread / {group} <= last;
   const wide unit = wanted ? thread / {group} : last;
-  const wide line = unit / inner_count, inner = unit - line * inner_count;
+  // Division is slow, and most grids are a single line.
+  const wide line = unit < inner_count ? 0 : unit / inner_count;
+  const wide inner = unit - line * inner_count;
   const wide outer = line / block_count, block = line - outer * block_count;
   const int rows = minimum(row_count - block * block_rows, block_rows);
   real scratch[{slots}][{steps}];
@@ -82,9 +89,10 @@ extern "C" __global__ void __launch_bounds__({threads}) kernel({parameters}) {{
 class _CudaPrinter(Printer):
     """A group of threads shares a problem. Unrolled passes keep its rows in their registers."""
 
-    def __init__(self, record: Record, group: int, steps: int) -> None:
+    def __init__(self, record: Record, group: int, steps: int, known: Known) -> None:
         super().__init__(record, split_rows=True)
         self.group, self.steps, self.indent = group, steps, 1
+        self.known = dict(known)
 
     def line(self, text: str) -> None:
         self.lines.append("  " * self.indent + text)
@@ -126,6 +134,10 @@ class _CudaPrinter(Printer):
     def keep(self, slot: int, name: str) -> None:
         self.do(f"scratch[{slot}][step] = {name}")
 
+    def count_slots(self) -> int:
+        self.print_body()
+        return self.slot_count
+
     def source(self) -> str:
         self.print_body()
         return _SOURCE.format(
@@ -133,43 +145,64 @@ class _CudaPrinter(Printer):
             f="f" if self.record.dtype == "float32" else "",
             group=self.group,
             threads=THREADS_A_BLOCK,
-            parameters=", ".join(f"const wide {name}" for name in self.parameters()),
+            parameters=", ".join(f"wide {name}" for name in self.parameters()),
+            known=" ".join(f"{name} = {value};" for name, value in self.known.items()),
             slots=max(self.slot_count, 1),
             steps=max(self.steps, 1),
             body="\n".join(self.lines),
         )
 
 
+def _known_strides(launch: Launch) -> Known:
+    """Within rows that lie densely, addresses differ by constants, which cost no instruction."""
+    known = []
+    for k, (_, per_row, item, dtype) in enumerate(launch.record.operands):
+        names = [f"down{k}", *(f"item{k}_{axis}" for axis in range(len(item)))]
+        dense = row_major((1, *item), SIZES[dtype])
+        strides = list(zip(names, launch.strides[k][2:], dense, strict=True))[not per_row :]
+        known += [(name, stride) for name, stride, usual in strides if stride == usual]
+    if launch.blocks == 1:
+        known.append(("block_count", 1))
+    return tuple(known)
+
+
 @lru_cache(maxsize=1024)
-def _print(record: Record, padded_rows: int) -> tuple[str, int]:
+def _print(record: Record, padded_rows: int, known: Known) -> tuple[str, int]:
     """The source for up to so many rows, and the number of threads that share a problem."""
-    # With a thread for each candidate, a whole warp reads the same row at once.
-    shares_rows = any(o.per_candidate for o in record.operands) and not any(
+    slots = _CudaPrinter(record, 1, 0, ()).count_slots()
+    if any(o.per_candidate for o in record.operands) and not any(
         o.per_candidate and o.per_row for o in record.operands
-    )
-    group = 1 if shares_rows else min(max(padded_rows // _ROWS_A_THREAD, 1), _WARP)
-    rolled = _CudaPrinter(record, group, steps=0)
-    source = rolled.source()
-    if rolled.slot_count:
-        source = _CudaPrinter(record, group, steps=padded_rows // group).source()
-    return source, group
+    ):
+        # With a thread for each candidate, a whole warp reads the same row at once.
+        group = 1
+    else:
+        group = min(max(padded_rows // _rows_a_thread(record, padded_rows, slots), 1), _WARP)
+    steps = padded_rows // group if slots else 0
+    return _CudaPrinter(record, group, steps, known).source(), group
 
 
-def compile_cubin(source: str, architecture: str) -> Any:
+def _rows_a_thread(record: Record, padded_rows: int, slots: int) -> int:
+    return _ROWS_A_THREAD
+
+
+def compile_cubin(source: str, architecture: str) -> bytes:
     from cuda.core import Program, ProgramOptions
 
     # The record has already fused the multiply-adds that may be fused.
     options = ProgramOptions(arch=f"sm_{architecture}", fma=False)
-    return Program(source, "c++", options).compile("cubin")
+    return bytes(Program(source, "c++", options).compile("cubin").code)
 
 
 @lru_cache(maxsize=1024)
 def _load(source: str, index: int) -> Any:
-    from cuda.core import Device
+    from cuda.bindings import nvrtc
+    from cuda.core import Device, ObjectCode
 
     gpu = Device(index)
     gpu.set_current()
-    return compile_cubin(source, gpu.arch).get_kernel("kernel")
+    recipe = f"{source} {gpu.arch} {nvrtc.nvrtcVersion()[1:]}"
+    cubin = load_binary(recipe, lambda: compile_cubin(source, gpu.arch))
+    return ObjectCode.from_cubin(cubin).get_kernel("kernel")
 
 
 class Cuda:
@@ -178,18 +211,26 @@ class Cuda:
     def block_rows(self, record: Record) -> int:
         return self.max_rows
 
-    def start(self, launch: Launch, xp: Namespace, device: Device) -> None:
-        source, group = _print(launch.record, 1 << (launch.block_rows - 1).bit_length())
-        threads = launch.outer * launch.blocks * launch.inner * group
-        self.enqueue(source, -(-threads // THREADS_A_BLOCK), launch.parameters(), xp, device)
+    def prepare(self, launch: Launch, xp: Namespace, device: Device) -> Start:
+        padded_rows = 1 << (launch.block_rows - 1).bit_length()
+        source, group = _print(launch.record, padded_rows, _known_strides(launch))
+        threads, numbers = launch.outer * launch.blocks * launch.inner * group, launch.numbers()
+        enqueue = self.launcher(source, -(-threads // THREADS_A_BLOCK), xp, device)
+        return lambda arrays: enqueue([*map(address_of, arrays), *numbers])
 
-    def enqueue(
-        self, source: str, grid: int, parameters: list[int], xp: Namespace, device: Device
-    ) -> None:
-        from cuda.core import LaunchConfig, Stream, launch
+    def launcher(
+        self, source: str, grid: int, xp: Namespace, device: Device
+    ) -> Callable[[list[int]], None]:
+        from cuda.core import Device, LaunchConfig, Stream, launch
 
-        index, as_current = cuda_device(xp, device)
-        with as_current:
-            kernel, stream = _load(source, index), Stream.from_handle(cuda_stream(xp))
-            config = LaunchConfig(grid=grid, block=THREADS_A_BLOCK)
-            launch(stream, config, kernel, *map(NUMPY.int64, parameters))
+        index, config = cuda_index(device), LaunchConfig(grid=grid, block=THREADS_A_BLOCK)
+
+        def enqueue(parameters: list[int]) -> None:
+            with on_cuda_device(xp, index):
+                # A new thread has no context until someone makes a call that needs one.
+                Device(index).set_current()
+                # Python's ints are passed as signed numbers of a pointer's width.
+                stream = Stream.from_handle(cuda_stream(xp, index))
+                launch(stream, config, _load(source, index), *parameters)
+
+        return enqueue

@@ -1,25 +1,35 @@
 """Run a kernel as it stands, on the arrays' own library, in pieces of bounded size."""
 
-import math
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from .._arrays.aliases import Array, Device, DType, Namespace
 from .._arrays.shapes import contiguous
 from .._arrays.trees import concatenate, is_array, spans
-from .signature import Call, Operand, fill, nest, split_results
+from .signature import Call, Operand, Runner, fill, nest, split_results
 
 # Libraries are slow along a short contiguous axis, so with fewer rows the problems lie innermost.
 _FEW_ROWS = 128
 
 
-def run_eagerly(
+def eager_runner(
     call: Call, xp: Namespace, device: Device, dtype: DType, piece: int, blocked: bool
-) -> Any:
+) -> Runner:
+    return partial(_run, call._replace(arrays=[]), xp, device, dtype, piece, blocked)
+
+
+def _run(
+    call: Call,
+    xp: Namespace,
+    device: Device,
+    dtype: DType,
+    piece: int,
+    blocked: bool,
+    given: list[Array],
+) -> tuple[Any, list[Array]]:
     """`piece` is the number of elements that one column should have at a time."""
     # Very many columns would outgrow the memory that the piece size allows for.
-    columns = sum(math.prod(operand.item) for operand in call.operands if operand.per_row)
-    piece = max(piece * 64 // max(columns, 64), 1024)
+    piece = max(piece * 64 // max(call.columns, 64), 1024)
     rows = min(call.rows, piece) if blocked else call.rows
     candidates = min(call.candidates or 1, max(piece // rows, 1))
     axis = 1 if call.candidates is None else 2
@@ -31,7 +41,7 @@ def run_eagerly(
         across = (problems.stop - problems.start) * is_short
         inputs = (
             _as_columns(xp, _cut(array, operand, problems, some, block, axis), operand, across)
-            for operand, array in zip(call.operands, call.arrays, strict=True)
+            for operand, array in zip(call.operands, given, strict=True)
         )
         skeleton, outputs = split_results(call.kernel(xp, *fill(call.skeleton, inputs)))
         grid = tuple(span.stop - span.start for span in (problems, some)[:axis])
@@ -50,7 +60,7 @@ def run_eagerly(
         return concatenate(xp, parts, axis=1)
 
     parts = [run_problems(span) for span in spans(call.problems, piece // (rows * candidates))]
-    return fill(skeleton, iter(concatenate(xp, parts)))
+    return skeleton, list(concatenate(xp, parts))
 
 
 def _cut(

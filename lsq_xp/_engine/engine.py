@@ -6,7 +6,7 @@ from typing import Any, Self, cast
 
 from .._arrays.aliases import Array, Device, DType, Namespace
 from .._arrays.inputs import Inputs
-from .._arrays.libraries import dtype_name, has_float64, memory_of, real_dtype
+from .._arrays.libraries import NUMPY, all_true, dtype_name, has_float64, memory_of, real_dtype
 from .._arrays.options import current_fuse
 from .._arrays.shapes import contiguous
 from .._arrays.trees import (
@@ -20,13 +20,15 @@ from .._arrays.trees import (
     take_problems,
 )
 from . import threads
+from .alone import lone_runner
 from .cpu import Numba
 from .cuda import Cuda
-from .eager import run_eagerly, with_steady_sums
-from .launch import Compiler, run_compiled
+from .eager import eager_runner, with_steady_sums
+from .launch import Compiler, compiled_runner
 from .record import record
 from .route import choose_route
-from .signature import Kernel, Rows, describe
+from .shortcut import current_log
+from .signature import Call, Kernel, Rows, Runner, describe, fill
 
 COMPILERS: dict[str, Compiler] = {"numba": Numba(), "cuda": Cuda()}
 # Elements of one column at a time: NumPy should stay in the cache, others must hide their overhead.
@@ -60,6 +62,8 @@ class Engine:
         memory = memory_of(xp, device)
         dtype = xp.dtype(inputs.dtype) if isinstance(inputs.dtype, type) else inputs.dtype
         route = choose_route(current_fuse(), memory, dtype_name(dtype), problems * elements_each)
+        if log := current_log.get():
+            log.from_host = inputs.from_host
         return cls(xp, device, dtype, COMPILERS.get(route), memory == "host", problems)
 
     @property
@@ -117,11 +121,22 @@ class Engine:
 
     def _run(self, kernel: Kernel, arguments: tuple[Any, ...], blocked: bool) -> Any:
         call = describe(kernel, arguments)
+        run = self._runner(call, blocked)
+        results, outputs = run(call.arrays)
+        if log := current_log.get():
+            log.ran(run, call.arrays, outputs)
+        return fill(results, iter(outputs))
+
+    def _runner(self, call: Call, blocked: bool) -> Runner:
+        xp, device = self.xp, self.device
         if self.compiler and call.problems and (blocked or not self.is_tall(call.rows)):
-            recorded = record(kernel, call.skeleton, tuple(call.operands), dtype_name(self.dtype))
-            if recorded:
-                return run_compiled(self.compiler, recorded, call, self.xp, self.device, blocked)
-        return run_eagerly(call, self.xp, self.device, self.dtype, self.piece, blocked)
+            found = record(call.kernel, call.skeleton, tuple(call.operands), dtype_name(self.dtype))
+            if found:
+                return compiled_runner(self.compiler, found, call, xp, device, blocked)
+        is_alone = self.problems == 1 == call.problems and call.candidates is None
+        if xp is NUMPY and is_alone and call.rows * call.columns <= 8 * self.piece:
+            return lone_runner(call, self.dtype, blocked)
+        return eager_runner(call, xp, device, self.dtype, self.piece, blocked)
 
     def for_subset(self) -> Self:
         """The engine for some of the problems, whose bits must not depend on how many they are."""
@@ -131,10 +146,22 @@ class Engine:
         """Its eager sums are balanced trees, whatever the array's shape and library."""
         return self if self.steady else replace(self, xp=with_steady_sums(self.xp), steady=True)
 
+    def redo_unless(
+        self, certified: Array, result: Tree, solve: Callable[..., Tree], *arguments: Any
+    ) -> Tree:
+        """`redo` for the problems that are not `certified`, of which there are usually none."""
+        if not all_true(certified):
+            return self.redo(~certified, result, solve, *arguments)
+        if log := current_log.get():
+            log.checked(certified)
+        return result
+
     def redo(
         self, chosen: Array, result: Tree, solve: Callable[..., Tree], *arguments: Any
     ) -> Tree:
         """Overwrite the `chosen` problems of `result` with `solve(engine, *arguments)` on them."""
+        if log := current_log.get():
+            log.branched()
         count = int(self.xp.count_nonzero(chosen))
         if count == 0:
             return result

@@ -10,8 +10,8 @@ from collections import defaultdict
 
 from .record import REDUCTIONS, Node, Record, Store
 
-# A kernel's parameters are these sizes, then the address and the strides of each operand.
-SIZES = ("outer_count", "inner_count", "block_count", "block_rows", "row_count")
+# A kernel's parameters are the address of each operand, these counts, and each operand's strides.
+_COUNTS = ("outer_count", "inner_count", "block_count", "block_rows", "row_count")
 
 
 class Printer(ABC):
@@ -55,9 +55,9 @@ class Printer(ABC):
     def keep(self, slot: int, name: str) -> None: ...
 
     def parameters(self) -> list[str]:
-        names = list(SIZES)
+        names = [*(f"base{k}" for k in range(len(self.record.operands))), *_COUNTS]
         for k, operand in enumerate(self.record.operands):
-            names += [f"base{k}", f"outer{k}", f"inner{k}", f"down{k}"]
+            names += [f"outer{k}", f"inner{k}", f"down{k}"]
             names += [f"item{k}_{axis}" for axis in range(len(operand.item))]
         return names
 

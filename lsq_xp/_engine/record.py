@@ -12,6 +12,7 @@ from .signature import Branch, Kernel, Operand, fill, nest, split_results
 
 # Compile time grows with the record. Beyond this, it would outweigh the gain.
 MAX_OPERATIONS = 3000
+SIZES = {"float32": 4, "float64": 8, "int32": 4, "int64": 8, "bool": 1}
 REDUCTIONS = {"sum": ("add", 0.0), "max": ("maximum", -math.inf), "min": ("minimum", math.inf)}
 
 

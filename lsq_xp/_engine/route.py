@@ -11,10 +11,9 @@ from .threads import thread_count
 
 Route = Literal["eager", "numba", "cuda"]
 
-# Below this many elements a job takes about a millisecond eagerly, and never waits for a compiler.
-SMALLEST_COMPILED_JOB = 2**17
-# `auto` takes a route only once the test suite has passed on its hardware.
-_PROVEN = {"numba"}
+# Below so many elements a job takes about a millisecond eagerly, and never waits for a compiler.
+# On a GPU that is the time of the launches alone, and its compiler takes a fraction of a second.
+_SMALLEST_COMPILED_JOB = {"numba": 2**17, "cuda": 2**12}
 _COMPILERS: dict[str, Route] = {"host": "numba", "cuda": "cuda"}
 _MODULES: dict[Route, str] = {"numba": "numba", "cuda": "cuda.core"}
 _HOW_TO_GET = {
@@ -41,9 +40,8 @@ def choose_route(fuse: Fuse, memory: str, dtype: str, elements: int) -> Route:
             )
         if not is_installed(route):
             raise ImportError(f"fuse='always' needs a compiler; {_HOW_TO_GET[route]}.")
-    elif fuse == "never" or route not in _PROVEN or elements < SMALLEST_COMPILED_JOB:
+    elif fuse == "never" or route is None or elements < _SMALLEST_COMPILED_JOB[route]:
         return "eager"
-    assert route is not None
     return route if elements and dtype.startswith("float") and is_installed(route) else "eager"
 
 
@@ -51,9 +49,6 @@ def describe_compilers(versions: Mapping[str, str]) -> dict[str, str]:
     """Lines for `show_config`, given the versions of the installed packages."""
     lines = {"threads": str(thread_count()), "fuse": current_fuse()}
     for route, module in _MODULES.items():
-        use = "used for large jobs" if route in _PROVEN else "used only with fuse='always'"
         version = versions.get(package := module.replace(".", "-"), "found")
-        lines[package] = (
-            f"{version}, {use}" if is_installed(route) else f"to get it, {_HOW_TO_GET[route]}"
-        )
+        lines[package] = version if is_installed(route) else f"to get it, {_HOW_TO_GET[route]}"
     return lines | {"kernel cache": str(cache_folder())}

@@ -6,6 +6,7 @@ nested tuples. An array of shape ``(problems, *item)`` arrives as nested lists o
 go the opposite way.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
@@ -15,6 +16,8 @@ from .._arrays.libraries import dtype_name
 from .._arrays.trees import common_length, is_array, rebuild
 
 Kernel = Callable[..., Any]
+Runner = Callable[[list[Array]], tuple[Any, list[Array]]]
+"""Runs one kernel on arrays of fixed shapes and strides. Gives its results' skeleton and arrays."""
 SomeKernel = TypeVar("SomeKernel", bound=Kernel)
 
 
@@ -69,6 +72,10 @@ class Call(NamedTuple):
     problems: int
     candidates: int | None
     rows: int
+
+    @property
+    def columns(self) -> int:
+        return sum(math.prod(operand.item) for operand in self.operands if operand.per_row)
 
 
 class _Reader:

@@ -9,7 +9,7 @@ from .._arrays.inputs import Inputs, of_plain_arrays
 from .._arrays.libraries import NUMPY, dtype_name, quietly
 from .._arrays.options import Fuse, current_fuse, options
 from .._arrays.trees import arrays_in, count_problems
-from .eager import run_eagerly
+from .eager import eager_runner
 from .engine import Engine
 from .signature import Branch, Kernel, describe, fill
 
@@ -54,4 +54,6 @@ def on_values(
 def run_traced(inputs: Inputs, kernel: Kernel, *arguments: Any) -> Any:
     """Run a kernel in the framework's sight, in one piece."""
     call = describe(kernel, arguments)
-    return run_eagerly(call, inputs.xp, inputs.device, inputs.dtype, 2**62, blocked=False)
+    run = eager_runner(call, inputs.xp, inputs.device, inputs.dtype, 2**62, blocked=False)
+    results, outputs = run(call.arrays)
+    return fill(results, iter(outputs))

@@ -7,6 +7,7 @@ from .._arrays.checks import check_flag
 from .._arrays.libraries import quietly
 from .._arrays.status import Status, check_status
 from .._arrays.tracing import traceable
+from .._engine import with_shortcuts
 from .._linalg.implicit import with_gradients
 from .._models.model import Model
 from .call import FitCall
@@ -36,6 +37,7 @@ class FitResult(NamedTuple):
 
 
 @traceable
+@with_shortcuts
 def fit(
     model: Model,
     /,

@@ -1,8 +1,8 @@
 """The fast solve of few columns: Gram-Schmidt on the engine, with its certificate."""
 
-from typing import Any
+from typing import Any, cast
 
-from .._arrays.aliases import Array, Namespace
+from .._arrays.aliases import Namespace
 from .._engine import Candidates, Engine, Rows
 from .._kernels import Column, Value, certificate
 from .._kernels.certificate import RankRule
@@ -11,7 +11,7 @@ from .._kernels.matrices import identity_like
 from .._kernels.rows import Selection, dot, rows_in_use, total, weigh
 from .._kernels.triangular import invert_rows
 from .reduction import condense_columns, then_finish
-from .system import System
+from .system import Attempt, Solution, System, full_rank
 
 
 def _weighting(xp: Namespace, selection: Selection, watched: list[Column]) -> tuple[Any, Any]:
@@ -33,10 +33,12 @@ def _solve(
     rule: RankRule,
     wants_root: bool,
     columns: list[Column],
-) -> tuple[Any, ...]:
+) -> Attempt:
     found = modified(xp, columns, size)
-    solved = tuple(certificate.solve(xp, columns, found, size, weighted, rule))
-    return (*solved, invert_rows(r_rows(xp, found, size))) if wants_root else solved
+    x, rss, certified = certificate.solve(xp, columns, found, size, weighted, rule)
+    ranks, statuses = zip(*(full_rank(xp, each, size) for each in rss), strict=True)
+    root = invert_rows(r_rows(xp, found, size)) if wants_root else None
+    return Solution(x, rss, list(ranks), list(statuses), root), certified
 
 
 def _misfits(xp: Namespace, columns: list[Column], x: list[list[Value]]) -> list[Value]:
@@ -45,24 +47,26 @@ def _misfits(xp: Namespace, columns: list[Column], x: list[list[Value]]) -> list
     return [total(xp, residual * residual) for residual in residuals]
 
 
-def solve_columns(engine: Engine, system: System) -> tuple[Array, ...]:
-    """x, the rss, whether they are certified, and the root if that is wanted."""
+def solve_columns(engine: Engine, system: System) -> Attempt:
     xp, (_, rows, size) = engine.xp, system.a.shape
     arguments = Rows((system.a, system.b, system.selection))
     weighted, wants_root = system.selection.weights is not None, bool(system.root_dtype)
     if system.ridge is None:
         rest, pivots = (size, weighted, system.rule, wants_root), size * engine.is_tall(rows)
-        return tuple(then_finish(engine, _weighted_columns, arguments, _solve, rest, pivots))
+        return cast(
+            Attempt, then_finish(engine, _weighted_columns, arguments, _solve, rest, pivots)
+        )
 
     condensed = condense_columns(engine, _weighted_columns, arguments, size)
-    certified = engine.run(_solve, size, weighted, system.rule, False, Rows(condensed))[2]
+    certified = engine.run(_solve, size, weighted, system.rule, False, Rows(condensed))[1]
     penalty = xp.sqrt(system.ridge)[:, None, None] * identity_like(xp, condensed)[:size, :]
     count = max(penalty.shape[0], condensed.shape[0])
     parts = [xp.broadcast_to(part, (count, *part.shape[1:])) for part in (penalty, condensed)]
-    x, _, sound, *root = engine.run(
+    solution, sound = engine.run(
         _solve, size, weighted, RankRule(), wants_root, Rows(xp.concat(parts, axis=1))
     )
-    return x, engine.run(_misfits, Rows(condensed), x), certified & sound, *root
+    rss = engine.run(_misfits, Rows(condensed), solution.x)
+    return solution._replace(rss=rss), certified & sound
 
 
 def _factor(
@@ -70,21 +74,21 @@ def _factor(
 ) -> tuple[Rows, Any]:
     used, root = _weighting(xp, selection, a)
     found = modified(xp, weigh(xp, a, used, root))
-    full_rank = certificate.has_full_rank(xp, found, len(a), root is not None, rule)
-    return Rows((found.vectors, used, root)), (found.squares, tuple(found.multiples), full_rank)
+    independent = certificate.has_full_rank(xp, found, len(a), root is not None, rule)
+    return Rows((found.vectors, used, root)), (found.squares, tuple(found.multiples), independent)
 
 
-def _apply(xp: Namespace, rows: Any, values: Any, b: Column) -> tuple[list[Value], Value, Value]:
-    (vectors, used, root), (squares, multiples, full_rank) = rows, values
+def _apply(xp: Namespace, rows: Any, values: Any, b: Column) -> Attempt:
+    (vectors, used, root), (squares, multiples, independent) = rows, values
     (b,) = weigh(xp, [b], used, root)
     found = continued(xp, Orthogonalised(vectors, squares, list(multiples)), b)
     x, in_range = certificate.solve_side(xp, found, len(vectors), b)
-    return x, found.squares[-1], full_rank & in_range
+    rss = found.squares[-1]
+    return Solution(x, rss, *full_rank(xp, rss, len(x))), independent & in_range
 
 
-def solve_shared(engine: Engine, system: System) -> tuple[Array, Array, Array]:
+def solve_shared(engine: Engine, system: System) -> Attempt:
     """As `solve_columns`, for many sides: `a` is factored once, and each side only projected."""
     rows, values = engine.run(_factor, Rows(system.a), Rows(system.selection), system.rule)
     sides = Candidates(Rows(engine.xp.matrix_transpose(system.b)))
-    x, rss, certified = engine.run(_apply, Rows(rows), values, sides)
-    return x, rss, certified
+    return cast(Attempt, engine.run(_apply, Rows(rows), values, sides))

@@ -14,7 +14,7 @@ from .._engine import Engine
 from .._kernels.certificate import condition_limit, in_range, offset_rounding
 from .._kernels.matrices import adjoint, identity_like, peaks, squares
 from .._kernels.triangular import invert_upper
-from .system import System, slab_rows, slab_size, slabs
+from .system import Attempt, Solution, System, full_rank, slab_rows, slab_size, slabs
 
 # The Gram matrix is itself off by several roundings.
 _SAFETY = 8
@@ -55,8 +55,7 @@ def _inverse_root(engine: Engine, system: System, gram: Array) -> tuple[Array, A
     return inverse / lengths[:, :, None], sound & (bound < 1)
 
 
-def solve_gram(engine: Engine, system: System) -> tuple[Array, ...]:
-    """x, the rss, whether they are certified, and the root if that is wanted."""
+def solve_gram(engine: Engine, system: System) -> Attempt:
     _, rows, size = system.a.shape
     sides = system.b.shape[2]
     # Groups of sides stay in the cache, and are large enough that the Gram matrix costs nothing.
@@ -67,7 +66,7 @@ def solve_gram(engine: Engine, system: System) -> tuple[Array, ...]:
     return concatenate(engine.xp, solved, axis=1)
 
 
-def _solve_batch(engine: Engine, system: System) -> tuple[Array, ...]:
+def _solve_batch(engine: Engine, system: System) -> Attempt:
     xp = engine.xp
 
     def weighted() -> Iterator[tuple[Array, Array]]:
@@ -103,5 +102,5 @@ def _solve_batch(engine: Engine, system: System) -> tuple[Array, ...]:
 
     x = xp.astype(xp.matrix_transpose(x + step), engine.dtype)
     usable = (in_range(xp, peak * peak) | (peak == 0)) & xp.all(xp.isfinite(x), axis=2)
-    found = x, xp.astype(rss, engine.real_dtype), certified[:, None] & usable
-    return (*found, root) if system.root_dtype else found
+    rss, root = xp.astype(rss, engine.real_dtype), root if system.root_dtype else None
+    return Solution(x, rss, *full_rank(xp, rss, x.shape[2]), root), certified[:, None] & usable

@@ -9,7 +9,7 @@ from .._arrays.libraries import dtype_name, quietly, real_dtype, widened
 from .._arrays.shapes import check_unmasked, omits, with_a_row
 from .._arrays.status import Status, check_status
 from .._arrays.tracing import traceable
-from .._engine import on_values
+from .._engine import on_values, with_shortcuts
 from .._kernels.certificate import RankRule
 from .gradients import lstsq_gradients
 from .sides import Sides
@@ -41,6 +41,7 @@ class LstsqResult(NamedTuple):
 
 
 @traceable
+@with_shortcuts
 def lstsq(
     a: ArrayLike,
     b: ArrayLike,

@@ -38,7 +38,7 @@ def automatic(engine: Engine, a: Array, mode: str) -> Factors:
         q = _no_columns(engine, a)
     else:
         q, r, certified = _twice(engine, a, _r_by_blocks, _divide_rows)
-    return engine.redo(~certified, (q, r), householder, a, mode)
+    return engine.redo_unless(certified, (q, r), householder, a, mode)
 
 
 def householder(engine: Engine, a: Array, mode: str) -> Factors:
@@ -71,13 +71,13 @@ def householder(engine: Engine, a: Array, mode: str) -> Factors:
 
 def gram_schmidt(engine: Engine, a: Array, mode: str, method: str) -> Factors:
     q, r, certified = _gram_schmidt(engine, a, method, mode)
-    return engine.redo(~certified, (q, r), _rescaled_gram_schmidt, a, mode, method)
+    return engine.redo_unless(certified, (q, r), _rescaled_gram_schmidt, a, mode, method)
 
 
 def cholesky_twice(engine: Engine, a: Array, mode: str) -> Factors:
     q, r, certified = _twice(engine, a, _r_by_cholesky, _divide_matrix)
     factors = (_no_columns(engine, a) if mode == "r" else q), r
-    return engine.redo(~certified, factors, householder, a, mode)
+    return engine.redo_unless(certified, factors, householder, a, mode)
 
 
 def _no_columns(engine: Engine, a: Array) -> Array:

@@ -8,7 +8,7 @@ from .._arrays.inputs import Inputs, accept
 from .._arrays.libraries import quietly
 from .._arrays.shapes import Shape, check_matrix, check_unmasked, flatten, unflatten
 from .._arrays.tracing import traceable
-from .._engine import Engine, on_values
+from .._engine import Engine, on_values, with_shortcuts
 from .._kernels.householder import eliminate
 from .._kernels.matrices import positions
 from . import orthogonal
@@ -36,6 +36,7 @@ class PivotedQRResult(NamedTuple):
 
 
 @traceable
+@with_shortcuts
 def qr(a: ArrayLike, /, *, mode: Mode = "reduced", method: Method = "auto") -> QRResult:
     """Factor each matrix of a batch as ``Q @ R``, with R's diagonal real and not negative.
 

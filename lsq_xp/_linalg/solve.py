@@ -15,34 +15,32 @@ from .._kernels.rows import all_of, count
 from .careful import solve_carefully
 from .fast import solve_columns, solve_shared
 from .gram import solve_gram
-from .system import Solution, System, rows_used, single_sides, zero_roots
+from .system import Attempt, Solution, System, full_rank, rows_used, single_sides, zero_roots
 
 # Each further side would lengthen the kernel.
 _MOST_SIDES_AS_COLUMNS = 4
 
 
 def solve(engine: Engine, system: System) -> Solution:
-    xp, size = engine.xp, system.a.shape[2]
-    x, rss, certified, *root = _solve_fast(engine, system)
-    rank = xp.full(rss.shape, size, dtype=xp.int32, device=engine.device)
-    status = xp.zeros(rss.shape, dtype=xp.int32, device=engine.device)
-    root = [xp.astype(each, getattr(xp, system.root_dtype), copy=False) for each in root]
-    solution = Solution(x, rss, rank, status, *root)
+    xp = engine.xp
+    solution, certified = _solve_fast(engine, system)
+    if system.root_dtype:
+        root = xp.astype(solution.root, getattr(xp, system.root_dtype), copy=False)
+        solution = solution._replace(root=root)
     if system.b.shape[2] == 1:
-        return engine.redo(~certified[:, 0], solution, solve_carefully, system)
-    failed = ~xp.all(certified, axis=1)
-    return engine.redo(failed, solution, _redo_sides, system, solution, certified)
+        return engine.redo_unless(certified[:, 0], solution, solve_carefully, system)
+    whole = xp.all(certified, axis=1)
+    return engine.redo_unless(whole, solution, _redo_sides, system, solution, certified)
 
 
-def _solve_fast(engine: Engine, system: System) -> tuple[Array, ...]:
-    """x, the rss, whether they are certified, and the root if that is wanted."""
+def _solve_fast(engine: Engine, system: System) -> Attempt:
     xp, (_, rows, size), sides = engine.xp, system.a.shape, system.b.shape[2]
     shape = count_problems(system), sides
     if not 0 < size <= rows or 0 in shape or system.refine:
         x = xp.empty((*shape, size), dtype=engine.dtype, device=engine.device)
         rss = xp.empty(shape, dtype=engine.real_dtype, device=engine.device)
-        roots = [zero_roots(engine, system)] if system.root_dtype else []
-        return x, rss, xp.zeros_like(rss, dtype=xp.bool), *roots
+        root = zero_roots(engine, system) if system.root_dtype else None
+        return Solution(x, rss, *full_rank(xp, rss, size), root), xp.zeros_like(rss, dtype=xp.bool)
     if sides <= _MOST_SIDES_AS_COLUMNS and engine.suits_columns(size + sides):
         return solve_columns(engine, system)
     plain = system.ridge is None and not engine.is_tall(rows)

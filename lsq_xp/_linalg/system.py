@@ -41,6 +41,15 @@ class Solution(NamedTuple):
     pseudo-inverse of the weighted normal matrix. A wide problem's has fewer columns."""
 
 
+Attempt = tuple[Solution, Array]
+"""A fast solve's solution, and which of its problems and sides are certified."""
+
+
+def full_rank(xp: Namespace, rss: Array, size: int) -> tuple[Array, Array]:
+    """The rank and status that a certificate proves."""
+    return xp.full_like(rss, size, dtype=xp.int32), xp.zeros_like(rss, dtype=xp.int32)
+
+
 class Slab(NamedTuple):
     """Some rows in the widest dtype. Those not in use are zero."""
 

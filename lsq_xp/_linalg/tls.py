@@ -10,7 +10,7 @@ from .._arrays.shapes import omits, with_a_row
 from .._arrays.status import Status, check_status, first_status, has_no_answer
 from .._arrays.tracing import traceable
 from .._arrays.trees import arrays_in, blank_problems, map_arrays
-from .._engine import Engine, on_values
+from .._engine import Engine, on_values, with_shortcuts
 from .._kernels import Column
 from .._kernels.rows import Selection, added, dot
 from .frame import Data, Frame, measure, rss_from, run_stages
@@ -42,6 +42,7 @@ class TlsResult(NamedTuple):
 
 
 @traceable
+@with_shortcuts
 def tls(
     a: ArrayLike,
     b: ArrayLike,
@@ -100,7 +101,7 @@ def _solve(engine: Engine, data: Data, selection: Selection) -> TlsResult:
     if not stages.suits(engine):
         return _solve_by_svd(engine, stages, data, selection)
     (result, certified), _ = run_stages(engine, stages, data, selection)
-    return TlsResult(*engine.redo(~certified, result, _solve_by_svd, stages, data, selection))
+    return TlsResult(*engine.redo_unless(certified, result, _solve_by_svd, stages, data, selection))
 
 
 class _X(NamedTuple):

@@ -63,7 +63,7 @@ class Flat(Principal, ABC):
             return _fit_by_svd(engine, self, data, selection)
         ((params, rss, status), converged), rows = run_stages(engine, self, data, selection)
         fitted = Fitted(params, rss, rows, status)
-        return engine.redo(~converged, fitted, _fit_by_svd, self, data, selection)
+        return engine.redo_unless(converged, fitted, _fit_by_svd, self, data, selection)
 
 
 def _pack(

@@ -80,7 +80,9 @@ class Regression(ABC):
             return _fit_matrix(engine, self, data, selection, solve)
         ((params, rss, status), certified), rows = run_stages(engine, self, data, selection)
         fitted = Fitted(params, rss, rows, status)
-        return engine.redo(~certified, fitted, _fit_matrix, self, data, selection, solve_carefully)
+        return engine.redo_unless(
+            certified, fitted, _fit_matrix, self, data, selection, solve_carefully
+        )
 
 
 def _pack(

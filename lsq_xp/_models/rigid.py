@@ -152,7 +152,7 @@ class Rigid(Transform):
             return _fit_by_svd(engine, stages, data, selection)
         ((params, rss, status), converged), rows = run_stages(engine, stages, data, selection)
         fitted = Fitted(params, rss, rows, status)
-        return engine.redo(~converged, fitted, _fit_by_svd, stages, data, selection)
+        return engine.redo_unless(converged, fitted, _fit_by_svd, stages, data, selection)
 
     def propose(self, engine: Engine, samples: Data) -> Proposed:
         return propose_by_fitting(self, engine, samples)

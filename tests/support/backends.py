@@ -75,6 +75,7 @@ class Backend:
         return map_arrays(to_numpy, result)
 
 
+HAS_A_GPU = shutil.which("nvidia-smi") is not None
 ON_THE_CPU = {
     "numpy": Backend("numpy"),
     "numba": Backend("numpy", "always"),
@@ -101,4 +102,4 @@ def chosen_backends():
     everything = ON_THE_CPU | ON_A_GPU
     if names := os.environ.get("LSQ_XP_BACKENDS"):
         return {name: everything[name] for name in names.split(",")}
-    return everything if shutil.which("nvidia-smi") else ON_THE_CPU
+    return everything if HAS_A_GPU else ON_THE_CPU

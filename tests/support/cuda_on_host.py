@@ -30,8 +30,12 @@ class CudaOnHost(Cuda):
     def __init__(self):
         self.sources = set()
 
-    def enqueue(self, source, grid, parameters, xp, device):
+    def launcher(self, source, grid, xp, device):
         self.sources.add(source)
-        numbers = (ctypes.c_longlong * len(parameters))(*parameters)
-        converged = _build(source, len(parameters))(grid, THREADS_A_BLOCK, numbers)
-        assert converged, "only some lanes of a warp reached a shuffle"
+
+        def enqueue(parameters):
+            numbers = (ctypes.c_longlong * len(parameters))(*parameters)
+            converged = _build(source, len(parameters))(grid, THREADS_A_BLOCK, numbers)
+            assert converged, "only some lanes of a warp reached a shuffle"
+
+        return enqueue
