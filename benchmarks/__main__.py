@@ -11,7 +11,7 @@ for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
 
 
 ON_THE_CPU = ["linear", "curves", "gradients", "robust", "scaling", "accuracy", "success"]
-ON_REQUEST = ["gpu"]
+ON_REQUEST = ["sweep", "gpu"]
 
 
 def main():

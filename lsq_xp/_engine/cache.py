@@ -12,7 +12,7 @@ from functools import cache
 from pathlib import Path
 from types import ModuleType
 
-_SIGNATURE = "void(int64[::1], int64, int64, int64)"
+_SIGNATURE = "void(int64, int64, int64, int64)"
 _lock = threading.Lock()
 
 
@@ -94,12 +94,7 @@ def load_numba_kernel(source: str) -> tuple[Callable[..., None], int]:
             exec(compile(source, path or "<kernel>", "exec"), vars(module))
 
             def build(cached: bool) -> Callable[..., None]:
-                options = {
-                    "nogil": True,
-                    "error_model": "numpy",
-                    "no_cfunc_wrapper": True,
-                    "no_rewrites": True,
-                }
+                options = {"nogil": True, "no_cfunc_wrapper": True, "_nrt": False}
                 return numba.njit(_SIGNATURE, cache=cached, **options)(module.kernel)  # type: ignore[no-any-return]
 
             try:

@@ -1,14 +1,16 @@
 """Print a record as Python for Numba, and run it on our threads."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable
 from functools import cache, lru_cache
+from typing import NamedTuple
 
 from .._arrays.aliases import Array, Device, Namespace
 from .._arrays.libraries import NUMPY, address_of
 from . import threads
 from .cache import load_numba_kernel
-from .launch import Launch, Start
+from .launch import Launch, Start, row_major
 from .printer import Printer
 from .record import SIZES, Record
 
@@ -18,7 +20,22 @@ _FIRST_LEVEL_CACHE = 32 * 1024
 # Picking lanes out of whole groups beats loading them one by one up to this group size.
 _LARGEST_GROUP = 8
 
-Spacings = tuple[int | None, ...]
+_CACHE_LINE = 64
+import os
+
+PREFETCH = os.environ.get("PF", "1") == "1"
+
+
+class _Layout(NamedTuple):
+    """What a kernel assumes about where an operand lies."""
+
+    spacing: int | None
+    """The elements from one lane to the next, where whole vectors can be moved."""
+    streams: bool
+    """It is an input whose rows lie densely, so the next unit's are likely to follow this one's."""
+
+
+Layouts = tuple[_Layout, ...]
 
 
 @cache
@@ -29,12 +46,11 @@ def _vector_bytes() -> int:
 
 
 class _NumbaPrinter(Printer):
-    def __init__(self, record: Record, width: int, split_rows: bool, spacings: Spacings) -> None:
+    def __init__(self, record: Record, width: int, split_rows: bool, layouts: Layouts) -> None:
         super().__init__(record, split_rows)
-        self.width, self.spacings = width, spacings
-        self.accessors: dict[str, str] = {}
+        self.width, self.layouts = width, layouts
         self.indent = 2
-        self.row = self.live = self.spare = ""
+        self._groups: dict[int, list[str]] = defaultdict(list)
 
     def define(self, name: str, expression: str) -> None:
         self.do(f"{name} = {expression}")
@@ -43,55 +59,65 @@ class _NumbaPrinter(Printer):
         self.lines.append("    " * self.indent + statement)
 
     def open_pass(self, number: int) -> None:
-        # Each pass has names of its own, as Numba is slow to compile reassigned variables.
-        self.row, self.live, self.alive, self.spare = (
-            f"{name}{number}" for name in ("row", "live", "alive", "spare")
-        )
-        self.do(f"for step{number} in range(steps):")
+        self.do("for step in loop(0, steps):")
         self.indent += 1
-        self.define(self.spare, f"scratch + step{number} * step_bytes")
-        self.define(self.row, f"step{number} * {self.width if self.split_rows else 1}")
+        self.define("spare", "scratch + step * step_bytes")
+        self.define("row", f"step * {self.width if self.split_rows else 1}")
         if self.split_rows:
-            self.define(self.live, f"smaller(rows - {self.row}, {self.width})")
-            self.define(self.alive, f"first({self.live})")
+            self.define("live_rows", f"smaller(rows - row, {self.width})")
+            self.define("alive", "first(live_rows)")
+        # Only the first pass reads memory, unless each fetches a share of what the next unit needs.
+        for line in self._lines_ahead()[number :: self.pass_count]:
+            self.do(f"prefetch({line})")
+
+    def _lines_ahead(self) -> list[str]:
+        lines = []
+        for k, (_, _, item, dtype) in enumerate(self.record.operands):
+            if self.layouts[k].streams and PREFETCH:
+                ahead = f"rows * down{k}" if self.split_rows else f"{self.width} * inner{k}"
+                size = self.width * math.prod(item) * SIZES[dtype]
+                offsets = range(0, size, _CACHE_LINE)
+                lines += [f"at{k} + {ahead} + step * {size} + {offset}" for offset in offsets]
+        return lines
 
     def close_pass(self) -> None:
         self.indent -= 1
 
-    def _access(self, operand: int, position: tuple[int, ...], maker: str) -> str:
-        name = self.accessors.setdefault(maker, f"access{len(self.accessors)}")
-        along_rows = self.split_rows and self.record.operands[operand].per_row
-        lanes = f"down{operand}, {self.live}" if along_rows else f"inner{operand}, live"
-        return f"{name}({self.address(operand, position, self.row)}, {lanes}"
+    def _place(self, operand: int, position: tuple[int, ...]) -> str:
+        _, per_row, _, stored = self.record.operands[operand]
+        along_rows = self.split_rows and per_row
+        lanes = f"down{operand}, live_rows" if along_rows else f"inner{operand}, live"
+        address = self.address(operand, position, "row")
+        return f"{address}, {lanes}, {stored!r}, {self.layouts[operand].spacing}"
 
     def load(self, operand: int, position: tuple[int, ...]) -> str:
-        spacing, in_group = self.spacings[operand], 0
-        if spacing and spacing > 1:
-            in_group, position = position[0], ()
-        stored = self.record.operands[operand].dtype
-        maker = f"loader({self.record.dtype!r}, {self.width}, {stored!r}, {spacing}, {in_group})"
-        return self._access(operand, position, maker) + ")"
+        if (self.layouts[operand].spacing or 0) <= 1:
+            return f"load({self._place(operand, position)}, 0)"
+        in_group = NUMPY.ravel_multi_index(position, self.record.operands[operand].item)
+        return f"load({self._place(operand, ())}, {in_group})"
 
     def store(self, operand: int, position: tuple[int, ...], name: str) -> None:
-        stored = self.record.operands[operand].dtype
-        maker = f"storer({self.width}, {stored!r}, {self.spacings[operand]})"
-        self.do(f"{self._access(operand, position, maker)}, {name})")
+        if (spacing := self.layouts[operand].spacing or 0) <= 1:
+            self.do(f"store({self._place(operand, position)}, {name})")
+            return
+        self._groups[operand].append(name)
+        if len(self._groups[operand]) == spacing:
+            self.do(f"store({self._place(operand, ())}, {', '.join(self._groups[operand])})")
 
     def recall(self, slot: int) -> str:
-        return f"recall({self.spare}, {slot})"
+        return f"recall(spare, {slot})"
 
     def keep(self, slot: int, name: str) -> None:
-        self.do(f"keep({self.spare}, {slot}, {name})")
+        self.do(f"keep(spare, {slot}, {name})")
 
     def source(self) -> str:
         self.print_body()
         rows_a_step, problems_a_step = (self.width, 1) if self.split_rows else (1, self.width)
-        accessors = [f"{name} = lanes.{maker}" for maker, name in self.accessors.items()]
-        parameters = [f"    {name} = numbers[{i}]" for i, name in enumerate(self.parameters())]
+        names = enumerate(self.parameters())
         return _MODULE.format(
-            vocabulary=f"{self.record.dtype!r}, {self.width}, {self.split_rows}",
-            accessors="\n".join(accessors),
-            parameters="\n".join(parameters),
+            dtype=self.record.dtype,
+            width=self.width,
+            parameters="\n".join(f"    {name} = parameter(table, {i})" for i, name in names),
             rows_a_step=rows_a_step,
             problems_a_step=problems_a_step,
             step_bytes=self.slot_count * self.width * SIZES[self.record.dtype],
@@ -100,19 +126,16 @@ class _NumbaPrinter(Printer):
 
 
 _MODULE = """\
-from math import inf as INFINITE, nan as NOT_A_NUMBER
-from lsq_xp._engine import lanes
+from lsq_xp._engine.lanes import as_intrinsic
 
-globals().update(lanes.vocabulary({vocabulary}))
-{accessors}
 SCRATCH_A_ROW = {step_bytes} // {rows_a_step}
 
 
-def kernel(numbers, scratch, start, stop):
+def body(table, scratch, start, stop):
 {parameters}
     step_bytes = {step_bytes}
     groups = (inner_count + {problems_a_step} - 1) // {problems_a_step}
-    for unit in range(start, stop):
+    for unit in loop(start, stop):
         line = unit // groups
         outer = line // block_count
         block = line - outer * block_count
@@ -121,30 +144,38 @@ def kernel(numbers, scratch, start, stop):
         rows = smaller(row_count - block * block_rows, block_rows)
         steps = (rows + {rows_a_step} - 1) // {rows_a_step}
 {body}
+
+
+emitted = as_intrinsic(body, "{dtype}", {width})
+
+
+def kernel(table, scratch, start, stop):
+    emitted(table, scratch, start, stop)
 """
 
 
-def _spacings(launch: Launch, split_rows: bool) -> Spacings:
-    """How far apart each operand's lanes lie, where that allows whole vectors to be moved."""
-    spacings: list[int | None] = []
+def _layouts(launch: Launch, split_rows: bool) -> Layouts:
+    layouts = []
     for k, (_, per_row, item, dtype) in enumerate(launch.record.operands):
         _, inner, down, *item_strides = launch.strides[k]
         stride = inner if not split_rows else down if per_row else 0
-        size, is_input = SIZES[dtype], k < launch.record.input_count
-        if stride in (0, size):
-            spacings.append(stride // size)
-        elif is_input and item_strides == [size] and stride == item[0] * size:
-            spacings.append(item[0] if item[0] <= _LARGEST_GROUP else None)
-        else:
-            spacings.append(None)
-    return tuple(spacings)
+        size, group = SIZES[dtype], math.prod(item)
+        usual = zip(item, item_strides, row_major(item, size), strict=True)
+        is_dense = all(length == 1 or given == dense for length, given, dense in usual)
+        spacing = stride // size if stride in (0, size) else None
+        if is_dense and stride == group * size and 0 < group <= _LARGEST_GROUP:
+            spacing = group
+        is_own = k < launch.record.input_count and not launch.record.shares_rows
+        streams = is_own and per_row and is_dense and down == group * size
+        layouts.append(_Layout(spacing, streams))
+    return tuple(layouts)
 
 
 @lru_cache(maxsize=1024)
 def _compile(
-    record: Record, width: int, split_rows: bool, spacings: Spacings
+    record: Record, width: int, split_rows: bool, layouts: Layouts
 ) -> tuple[Callable[..., None], int]:
-    return load_numba_kernel(_NumbaPrinter(record, width, split_rows, spacings).source())
+    return load_numba_kernel(_NumbaPrinter(record, width, split_rows, layouts).source())
 
 
 class Numba:
@@ -161,7 +192,7 @@ class Numba:
         vector_bytes = _vector_bytes()
         width = vector_bytes // SIZES[record.dtype]
         split_rows = rows >= _VECTORS_TO_SPLIT_ROWS * width
-        kernel, scratch_a_row = _compile(record, width, split_rows, _spacings(launch, split_rows))
+        kernel, scratch_a_row = _compile(record, width, split_rows, _layouts(launch, split_rows))
         scratch_bytes = scratch_a_row * (rows + width) + vector_bytes
         count = len(record.operands)
         template = NUMPY.array([0] * count + launch.numbers(), dtype="int64")
@@ -178,7 +209,8 @@ class Numba:
             # After Ctrl-C, other threads still use the arrays for a moment.
             def work(first: int, stop: int, alive: list[Array] = arrays) -> None:
                 scratch = NUMPY.empty(scratch_bytes, "uint8")
-                kernel(numbers, -(-address_of(scratch) // vector_bytes) * vector_bytes, first, stop)
+                aligned = -(-address_of(scratch) // vector_bytes) * vector_bytes
+                kernel(address_of(numbers), aligned, first, stop)
 
             threads.run(work, units, cost)
 

@@ -170,9 +170,7 @@ def _known_strides(launch: Launch) -> Known:
 def _print(record: Record, padded_rows: int, known: Known) -> tuple[str, int]:
     """The source for up to so many rows, and the number of threads that share a problem."""
     slots = _CudaPrinter(record, 1, 0, ()).count_slots()
-    if any(o.per_candidate for o in record.operands) and not any(
-        o.per_candidate and o.per_row for o in record.operands
-    ):
+    if record.shares_rows:
         # With a thread for each candidate, a whole warp reads the same row at once.
         group = 1
     else:

@@ -1,19 +1,22 @@
-"""A vector type for Numba, and the functions that printed kernels call on it.
+"""The words of a printed CPU kernel. Run inside a Numba intrinsic, each emits vector instructions.
 
 LLVM vectorises a plain loop only where it may reorder sums and can rule out aliasing. Spelling
-the vectors out makes both the speed and the rounding of a kernel certain.
+the vectors out makes both the speed and the rounding of a kernel certain. One intrinsic for the
+whole kernel also spares Numba the typing of each line, which would take most of its time.
 
 Addresses and strides are integers, in bytes. `live` is the number of lanes that hold data.
 """
 
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Iterator
+from functools import partial
+from math import inf, nan
+from types import FunctionType
 from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba.extending import intrinsic
 
 from .elementary import exponential, logarithm
 from .vectors import call, on_vectors, suffix
@@ -28,33 +31,24 @@ _IN_MEMORY = {
 }
 
 
-class Lanes(types.Type):  # type: ignore[misc]
-    def __init__(self, dtype: str, width: int) -> None:
-        self.dtype, self.width = dtype, width
-        super().__init__(f"Lanes({dtype}, {width})")
+def _integer_operator(name: str) -> Callable[["_Integer", Any], "_Integer"]:
+    def apply(self: "_Integer", other: Any) -> "_Integer":
+        return _Integer(self.builder, getattr(self.builder, name)(self.value, _raw(other)))
 
-    def in_llvm(self) -> Any:
-        element = ir.IntType(1) if self.dtype == "bool" else _IN_MEMORY[self.dtype]
-        return ir.VectorType(element, self.width)
+    return apply
 
 
-@register_model(Lanes)
-class _LanesModel(models.PrimitiveModel):  # type: ignore[misc]
-    def __init__(self, manager: Any, lanes: Lanes) -> None:
-        super().__init__(manager, lanes, lanes.in_llvm())
+class _Integer:
+    def __init__(self, builder: Any, value: Any) -> None:
+        self.builder, self.value = builder, value
+
+    __add__ = __radd__ = _integer_operator("add")
+    __mul__ = __rmul__ = _integer_operator("mul")
+    __sub__, __floordiv__ = _integer_operator("sub"), _integer_operator("sdiv")
 
 
-def _function(result: Any, emit: Callable[..., Any]) -> Any:
-    """A function for Numba that inlines `emit(builder, *arguments)`."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        value = emit(builder, *cgutils.unpack_tuple(builder, arguments[0]))
-        return context.get_dummy_value() if result is types.none else value
-
-    def typer(context: Any, *arguments: Any) -> Any:
-        return result(types.StarArgTuple.from_types(arguments)), generate
-
-    return intrinsic(typer)
+def _raw(integer: _Integer | int) -> Any:
+    return integer.value if isinstance(integer, _Integer) else _INT64(integer)
 
 
 def _shuffle(builder: Any, vector: Any, order: list[int]) -> Any:
@@ -64,11 +58,6 @@ def _shuffle(builder: Any, vector: Any, order: list[int]) -> Any:
 def _splat(builder: Any, scalar: Any, width: int) -> Any:
     vector = builder.insert_element(ir.VectorType(scalar.type, 1)(None), scalar, _INT32(0))
     return _shuffle(builder, vector, [0] * width)
-
-
-def _first(builder: Any, live: Any, width: int) -> Any:
-    counts = _splat(builder, builder.trunc(live, _INT32), width)
-    return builder.icmp_signed("<", counts.type(list(range(width))), counts)
 
 
 def _extreme(comparison: str) -> Callable[..., Any]:
@@ -81,7 +70,7 @@ def _extreme(comparison: str) -> Callable[..., Any]:
     return emit
 
 
-_ARITHMETIC: dict[str, Callable[..., Any]] = {
+_ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "add": lambda b, x, y: b.fadd(x, y),
     "subtract": lambda b, x, y: b.fsub(x, y),
     "multiply": lambda b, x, y: b.fmul(x, y),
@@ -96,8 +85,6 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
     "maximum": _extreme(">"),
     "minimum": _extreme("<"),
     "where": lambda b, condition, x, y: b.select(condition, x, y),
-}
-_TESTS: dict[str, Callable[..., Any]] = {
     "less": lambda b, x, y: b.fcmp_ordered("<", x, y),
     "less_equal": lambda b, x, y: b.fcmp_ordered("<=", x, y),
     "equal": lambda b, x, y: b.fcmp_ordered("==", x, y),
@@ -108,122 +95,167 @@ _TESTS: dict[str, Callable[..., Any]] = {
 }
 
 
-@cache
-def vocabulary(dtype: str, width: int, split_rows: bool) -> dict[str, Any]:
-    """The functions of a printed kernel, by name, but for its loads and stores."""
-    numbers, truths = Lanes(dtype, width), Lanes("bool", width)
-    vector = numbers.in_llvm()
-    # A running total lives in a cell, as Numba is slow to compile reassigned variables.
-    cells = types.CPointer(numbers)
+class _Words:
+    def __init__(self, builder: Any, dtype: str, width: int) -> None:
+        self._builder, self._dtype, self._width = builder, dtype, width
+        self._vector = ir.VectorType(_IN_MEMORY[dtype], width)
 
-    def constant(b: Any, value: Any) -> Any:
-        return _splat(b, b.fptrunc(value, vector.element), width)
+    def by_name(self) -> dict[str, Any]:
+        words = {name: partial(emit, self._builder) for name, emit in _ELEMENTWISE.items()}
+        for name in ("add", "multiply_add", "maximum", "minimum"):
+            words[f"fold_{name}"] = partial(self._fold, words[name])
+            words[f"across_{name}"] = partial(self._across, words[name])
+        return words | {name: getattr(self, name) for name in vars(_Words) if name[0] != "_"}
 
-    def cell(b: Any, start: Any) -> Any:
-        pointer = cgutils.alloca_once(b, vector)
-        b.store(constant(b, start), pointer)
-        return pointer
+    def _pointer(self, address: _Integer, kind: Any) -> Any:
+        return self._builder.inttoptr(address.value, kind.as_pointer())
 
-    def fold(step: Callable[..., Any]) -> Callable[..., Any]:
-        def emit(b: Any, pointer: Any, *terms: Any) -> None:
-            old = b.load(pointer)
-            if split_rows:
-                b.store(b.select(terms[-1], step(b, *terms[:-1], old), old), pointer)
-            else:
-                b.store(step(b, *terms, old), pointer)
+    def _first(self, live: _Integer, width: int) -> Any:
+        counts = _splat(self._builder, self._builder.trunc(live.value, _INT32), width)
+        return self._builder.icmp_signed("<", counts.type(list(range(width))), counts)
 
-        return emit
+    def _fold(self, step: Callable[..., Any], cell: Any, *terms: Any) -> None:
+        """The last term is the mask of the lanes that count, if they are rows."""
+        b, old = self._builder, self._builder.load(cell)
+        if terms[-1].type != old.type:
+            b.store(b.select(terms[-1], step(*terms[:-1], old), old), cell)
+        else:
+            b.store(step(*terms, old), cell)
 
-    def across(step: Callable[..., Any]) -> Callable[..., Any]:
-        def emit(b: Any, pointer: Any) -> Any:
-            total = b.load(pointer)
-            for bit in reversed(range(width.bit_length() - 1)):
-                total = step(b, total, _shuffle(b, total, [i ^ 1 << bit for i in range(width)]))
-            return total
+    def _across(self, step: Callable[..., Any], cell: Any) -> Any:
+        total, lanes = self._builder.load(cell), range(self._width)
+        for bit in reversed(range(self._width.bit_length() - 1)):
+            total = step(total, _shuffle(self._builder, total, [i ^ 1 << bit for i in lanes]))
+        return total
 
-        return emit
+    def _offsets(self, stride: _Integer, live: _Integer) -> list[_Integer]:
+        """Lanes past the end of the data lie at the last live one."""
+        return [self.smaller(live - 1, lane) * stride for lane in range(self._width)]
 
-    def slot(b: Any, address: Any, number: Any) -> Any:
-        return b.gep(b.inttoptr(address, vector.as_pointer()), [number])
+    def loop(self, start: _Integer | int, stop: _Integer) -> Iterator[_Integer]:
+        with cgutils.for_range(self._builder, stop.value, _raw(start)) as loop:
+            yield _Integer(self._builder, loop.index)
 
-    words = {name: _function(numbers, emit) for name, emit in _ARITHMETIC.items()}
-    words |= {name: _function(truths, emit) for name, emit in _TESTS.items()}
-    for name in ("add", "multiply_add", "maximum", "minimum"):
-        words[f"fold_{name}"] = _function(types.none, fold(_ARITHMETIC[name]))
-        words[f"across_{name}"] = _function(numbers, across(_ARITHMETIC[name]))
-    return words | {
-        "constant": _function(numbers, constant),
-        "number": _function(numbers, lambda b, x: b.uitofp(x, vector)),
-        "first": _function(truths, lambda b, live: _first(b, live, width)),
-        "smaller": _function(types.int64, lambda b, x, y: b.select(b.icmp_signed("<", x, y), x, y)),
-        "cell": _function(cells, cell),
-        "content": _function(numbers, lambda b, pointer: b.load(pointer)),
-        "recall": _function(numbers, lambda b, *at: b.load(slot(b, *at))),
-        "keep": _function(types.none, lambda b, at, n, x: b.store(x, slot(b, at, n))),
-    }
+    def parameter(self, table: _Integer, number: int) -> _Integer:
+        return _Integer(
+            self._builder, self._builder.load(self._pointer(table + 8 * number, _INT64))
+        )
 
+    def smaller(self, x: _Integer, y: _Integer | int) -> _Integer:
+        b = self._builder
+        return _Integer(b, b.select(b.icmp_signed("<", x.value, _raw(y)), x.value, _raw(y)))
 
-def _lane_pointers(b: Any, element: Any, width: int, address: Any, stride: Any, live: Any) -> Any:
-    """Lanes past the end of the data point at the last live one."""
-    base = b.inttoptr(address, ir.IntType(8).as_pointer())
-    last = b.sub(live, _INT64(1))
-    for lane in map(_INT64, range(width)):
-        offset = b.mul(b.select(b.icmp_signed("<", lane, last), lane, last), stride)
-        yield b.bitcast(b.gep(base, [offset]), element.as_pointer())
+    def first(self, live: _Integer) -> Any:
+        return self._first(live, self._width)
 
+    def constant(self, value: float) -> Any:
+        rounded = self._builder.fptrunc(ir.DoubleType()(value), self._vector.element)
+        return _splat(self._builder, rounded, self._width)
 
-@cache
-def loader(dtype: str, width: int, stored: str, spacing: int | None, position: int) -> Any:
-    """``load(address, stride, live)``, for lanes that lie `spacing` elements apart.
+    def number(self, truth: Any) -> Any:
+        return self._builder.uitofp(truth, self._vector)
 
-    With a spacing of None they lie `stride` apart. Otherwise whole groups of `spacing` elements
-    are read at once, and `position` is the one wanted from each.
-    """
-    result = Lanes("bool" if stored == "bool" else dtype, width)
-    element = _IN_MEMORY[stored]
+    def cell(self, start: float) -> Any:
+        """A running total."""
+        cell = cgutils.alloca_once(self._builder, self._vector)
+        self._builder.store(self.constant(start), cell)
+        return cell
 
-    def read(b: Any, address: Any, stride: Any, live: Any) -> Any:
+    def content(self, cell: Any) -> Any:
+        return self._builder.load(cell)
+
+    def recall(self, address: _Integer, slot: int) -> Any:
+        b = self._builder
+        return b.load(b.gep(self._pointer(address, self._vector), [_INT32(slot)]))
+
+    def keep(self, address: _Integer, slot: int, lanes: Any) -> None:
+        b = self._builder
+        b.store(lanes, b.gep(self._pointer(address, self._vector), [_INT32(slot)]))
+
+    def prefetch(self, address: _Integer) -> None:
+        """Into the second-level cache. Any address is safe."""
+        pointer, flags = self._pointer(address, ir.IntType(8)), map(_INT32, (0, 2, 1))
+        call(self._builder, "llvm.prefetch.p0", ir.VoidType(), pointer, *flags)
+
+    def load(
+        self,
+        address: _Integer,
+        stride: _Integer,
+        live: _Integer,
+        stored: str,
+        spacing: int | None,
+        position: int,
+    ) -> Any:
+        """For lanes that lie `spacing` elements apart, or `stride` bytes if that is None.
+
+        With a spacing, whole groups are read at once, and `position` is the one wanted from each.
+        """
+        b, element = self._builder, _IN_MEMORY[stored]
         if spacing == 0:
-            return _splat(b, b.load(b.inttoptr(address, element.as_pointer()), align=1), width)
-        if spacing is None:
-            lanes = ir.VectorType(element, width)(None)
-            for lane, at in enumerate(_lane_pointers(b, element, width, address, stride, live)):
-                lanes = b.insert_element(lanes, b.load(at, align=1), _INT32(lane))
-            return lanes
-        groups = ir.VectorType(element, width * spacing)
-        mask = _first(b, b.mul(live, _INT64(spacing)), groups.count)
-        arguments = b.inttoptr(address, groups.as_pointer()), _INT32(1), mask, groups(None)
-        loaded = call(b, f"llvm.masked.load.{suffix(groups)}.p0", groups, *arguments)
-        return _shuffle(b, loaded, list(range(position, groups.count, spacing)))
-
-    def emit(b: Any, *arguments: Any) -> Any:
-        lanes = read(b, *arguments)
+            lanes = _splat(b, b.load(self._pointer(address, element), align=1), self._width)
+        elif spacing is None:
+            lanes = ir.VectorType(element, self._width)(None)
+            for lane, offset in enumerate(self._offsets(stride, live)):
+                scalar = b.load(self._pointer(address + offset, element), align=1)
+                lanes = b.insert_element(lanes, scalar, _INT32(lane))
+        else:
+            groups = ir.VectorType(element, self._width * spacing)
+            mask = self._first(live * spacing, groups.count)
+            arguments = self._pointer(address, groups), _INT32(1), mask, groups(None)
+            loaded = call(b, f"llvm.masked.load.{suffix(groups)}.p0", groups, *arguments)
+            lanes = _shuffle(b, loaded, list(range(position, groups.count, spacing)))
         if stored == "bool":
             return b.icmp_unsigned("!=", lanes, lanes.type(None))
-        return lanes if stored == dtype else b.sitofp(lanes, result.in_llvm())
+        return lanes if stored == self._dtype else b.sitofp(lanes, self._vector)
 
-    return _function(result, emit)
-
-
-@cache
-def storer(width: int, stored: str, spacing: int | None) -> Any:
-    """``store(address, stride, live, value)``. A spacing of 0 stores the first lane alone."""
-    element = _IN_MEMORY[stored]
-    vector = ir.VectorType(element, width)
-
-    def emit(b: Any, address: Any, stride: Any, live: Any, lanes: Any) -> None:
-        if stored == "bool":
-            lanes = b.zext(lanes, vector)
-        elif stored.startswith("int"):
-            lanes = b.fptosi(lanes, vector)
-        if spacing == 1:
-            pointer, mask = b.inttoptr(address, vector.as_pointer()), _first(b, live, width)
-            name = f"llvm.masked.store.{suffix(vector)}.p0"
-            call(b, name, ir.VoidType(), lanes, pointer, _INT32(1), mask)
+    def store(
+        self,
+        address: _Integer,
+        stride: _Integer,
+        live: _Integer,
+        stored: str,
+        spacing: int | None,
+        *values: Any,
+    ) -> None:
+        """A spacing of 0 stores the first lane alone. With any other, there are so many values."""
+        b, element = self._builder, _IN_MEMORY[stored]
+        convert = b.zext if stored == "bool" else b.fptosi if stored[0] == "i" else b.bitcast
+        vectors = [convert(each, ir.VectorType(element, self._width)) for each in values]
+        if spacing:
+            groups = _interleave(b, vectors)
+            pointer = self._pointer(address, groups.type)
+            mask = self._first(live * spacing, groups.type.count)
+            name = f"llvm.masked.store.{suffix(groups.type)}.p0"
+            call(b, name, ir.VoidType(), groups, pointer, _INT32(1), mask)
             return
-        pointers = _lane_pointers(b, element, 1 if spacing == 0 else width, address, stride, live)
+        places = [address] if spacing == 0 else [address + x for x in self._offsets(stride, live)]
         # Backwards, so that the last live lane overwrites the dead ones that share its place.
-        for lane, pointer in reversed(list(enumerate(pointers))):
-            b.store(b.extract_element(lanes, _INT32(lane)), pointer)
+        for lane, place in reversed(list(enumerate(places))):
+            b.store(b.extract_element(vectors[0], _INT32(lane)), self._pointer(place, element))
 
-    return _function(types.none, emit)
+
+def _interleave(builder: Any, vectors: list[Any]) -> Any:
+    count, width = len(vectors), vectors[0].type.count
+    while len(vectors) > 1:
+        both = list(range(2 * vectors[0].type.count))
+        pairs = zip(vectors[::2], [*vectors[1::2], vectors[-1]], strict=False)
+        vectors = [
+            builder.shuffle_vector(x, y, ir.VectorType(_INT32, len(both))(both)) for x, y in pairs
+        ]
+    return _shuffle(
+        builder, vectors[0], [k * width + i for i in range(width) for k in range(count)]
+    )
+
+
+def as_intrinsic(body: Any, dtype: str, width: int) -> Any:
+    """A function for Numba, from one that takes integers and calls our words."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        words = _Words(builder, dtype, width).by_name() | {"INFINITE": inf, "NOT_A_NUMBER": nan}
+        FunctionType(body.__code__, words)(*(_Integer(builder, each) for each in arguments))
+        return context.get_dummy_value()
+
+    def typer(context: Any, table: Any, scratch: Any, start: Any, stop: Any) -> Any:
+        return types.none(*[types.int64] * 4), generate
+
+    return intrinsic(typer)

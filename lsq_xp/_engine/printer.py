@@ -7,6 +7,7 @@ that a group of lanes or threads holds together.
 import math
 from abc import ABC, abstractmethod
 from collections import defaultdict
+from itertools import groupby
 
 from .record import REDUCTIONS, Node, Record, Store
 
@@ -17,8 +18,6 @@ _COUNTS = ("outer_count", "inner_count", "block_count", "block_rows", "row_count
 class Printer(ABC):
     """Prints one record. `split_rows` says whether a problem's rows are shared out in a group."""
 
-    alive = "alive"
-
     def __init__(self, record: Record, split_rows: bool) -> None:
         self.record, self.split_rows = record, split_rows
         self.lines: list[str] = []
@@ -27,6 +26,7 @@ class Printer(ABC):
         self._slots: dict[int, int] = {}
         self._names: dict[int, str] = {}
         self._passes = self._plan_passes()
+        self.pass_count = len(self._passes)
 
     @abstractmethod
     def define(self, name: str, expression: str) -> None: ...
@@ -90,9 +90,11 @@ class Printer(ABC):
             if node.operation in REDUCTIONS:
                 passes[known_at[node.id]][0].append(node)
                 known_at[node.id] += 1
-        for store in self.record.stores:
-            if self.record.operands[store.operand].per_row:
-                passes[known_at[store.node.id]][1].append(store)
+        # All the columns of an array are stored together, so that its memory is visited once.
+        for operand, group in groupby(self.record.stores, key=lambda store: store.operand):
+            if self.record.operands[operand].per_row:
+                stores = list(group)
+                passes[max(known_at[store.node.id] for store in stores)][1].extend(stores)
         return [passes[number] for number in sorted(passes)]
 
     def _assign_rows(self) -> tuple[list[list[Node]], dict[int, int]]:
@@ -147,7 +149,7 @@ class Printer(ABC):
             inputs = [name(each) for each in node.inputs]
             if node.operation in REDUCTIONS:
                 step = "multiply_add" if len(inputs) == 2 else REDUCTIONS[node.operation][0]
-                mask = [self.alive] if self.split_rows else []
+                mask = ["alive"] if self.split_rows else []
                 self.do(f"fold_{step}({', '.join([f'cell{node.id}', *inputs, *mask])})")
                 continue
             local[node.id] = self._define_node(node, inputs)

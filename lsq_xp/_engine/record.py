@@ -217,6 +217,12 @@ class Record:
     results: Any
 
     @cached_property
+    def shares_rows(self) -> bool:
+        """Whether there are candidates, and they have no rows of their own."""
+        theirs = [operand for operand in self.operands if operand.per_candidate]
+        return bool(theirs) and not any(operand.per_row for operand in theirs)
+
+    @cached_property
     def row_operations(self) -> int:
         return sum(node.per_row or node.operation in REDUCTIONS for node in self.nodes)
 

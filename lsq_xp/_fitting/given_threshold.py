@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from .._arrays.aliases import Array, Namespace
 from .._arrays.trees import concatenate, map_arrays, take_rows
 from .._engine import Engine
-from .._kernels.rows import Selection, at_least
+from .._kernels.rows import Selection, all_of, at_least
 from .._models.model import Model
 from .._models.sampling import Pool, gather
 from .refit import checked_fit
@@ -19,8 +19,10 @@ _PREVIEW_ROWS, _FEWEST_TO_PREVIEW = 1024, 4096
 _PREVIEW_MARGIN = 2.5
 # A shape through a few noisy rows misses many of its inliers, so its first refits reach farther.
 _WIDENINGS = (8.0, 4.0, 2.0, 1.0)
-# The first quarter of the leaders is always optimised, and the rest after so many trials.
+# The first quarter of the leaders may always be optimised, and the rest after so many trials.
 _LONG_SEARCH = 1024
+# A leader would end where the first did, unless so much of its support lies outside that one's.
+_DISTINCT = 0.05
 
 
 class Msac(NamedTuple):
@@ -82,15 +84,26 @@ def make_judge(
 
 def optimise_locally(engine: Engine, model: Model, judge: Msac, best: Best) -> tuple[Any, Array]:
     """Refit the leaders a few times. The params and notes of the best, before or after."""
-    (kept,), first = judge.kept, -(-judge.kept[0] // 4)
-    winner = _optimise_some(engine, model, judge, best, slice(first), take_rows(best[:2], slice(1)))
-    if kept > first:
-        long = best.trials >= _LONG_SEARCH
-        winner = engine.redo(
-            long, winner, _optimise_some, model, judge, best, slice(first, kept), winner
-        )
+    (kept,), few = judge.kept, -(-judge.kept[0] // 4)
+    winner = _optimise_some(engine, model, judge, best, slice(1), take_rows(best[:2], slice(1)))
+    stages = []
+    if few > 1:
+        rivals = _has_rivals(engine, model, judge, take_rows(best[:2], slice(1, few)), winner[0])
+        stages.append((rivals, slice(1, few)))
+    if kept > few:
+        stages.append((best.trials >= _LONG_SEARCH, slice(few, kept)))
+    for wanted, which in stages:
+        winner = engine.redo(wanted, winner, _optimise_some, model, judge, best, which, winner)
     params, notes = map_arrays(lambda array: array[:, 0, ...], winner)
     return params, notes
+
+
+def _has_rivals(engine: Engine, model: Model, judge: Msac, leaders: Any, winner: Any) -> Array:
+    xp, evidence, scale = engine.xp, judge.evidence, judge.scale
+    winner = map_arrays(lambda array: array[:, 0, ...], winner)
+    rest = all_of([~classify(engine, model, winner, evidence, scale).inliers, evidence.used])
+    outside = score(engine, model, leaders[0], evidence._replace(used=rest), scale)[..., 1]
+    return xp.any(outside > _DISTINCT * xp.abs(leaders[1][..., 1]), axis=1)
 
 
 def _optimise_some(

@@ -9,7 +9,7 @@ from .._arrays.aliases import Array, Namespace
 from .._arrays.trees import arrays_in, concatenate, spans, take_rows
 from .._engine import Candidates, Engine, Rows, rounds_like_eager
 from .._kernels import Column, Value
-from .._kernels.rows import all_of, at_least, count, select, total
+from .._kernels.rows import all_of, at_least, count, dot, select, total
 from .._linalg.frame import Data
 from .._models.model import Model
 
@@ -34,29 +34,41 @@ class Scale(NamedTuple):
     """Gains are in units of this weight, so that no row gains more than 1."""
 
 
+def _reciprocal(xp: Namespace, value: Value) -> Value:
+    return 1.0 / at_least(xp, value, float(xp.finfo(value.dtype).smallest_normal))
+
+
+def _tally(
+    xp: Namespace, square: Column, inliers: Column, evidence: Evidence, scale: Scale
+) -> list[Value]:
+    """The gain and the support, given each squared residual in units of the threshold."""
+    gain, vote = 1.0 - square, xp.ones_like(square)
+    if evidence.weights is not None:
+        vote = evidence.weights * _reciprocal(xp, scale.heaviest)
+        gain = gain * vote
+    return [total(xp, select(xp, inliers, each)) for each in (gain, vote)]
+
+
 def _judge(
     xp: Namespace, model: Model, params: Any, evidence: Evidence, scale: Scale
-) -> tuple[Column, Column, Value, Value]:
+) -> tuple[Column, Column, list[Value]]:
     residual = model.residual(xp, params, evidence.data)
     inliers = all_of([xp.abs(residual) <= scale.threshold, evidence.used])
-    tiny = float(xp.finfo(residual.dtype).smallest_normal)
-    ratio = residual * (1.0 / at_least(xp, scale.threshold, tiny))
-    gain, vote = 1.0 - ratio * ratio, xp.ones_like(ratio)
-    if evidence.weights is not None:
-        vote = evidence.weights * (1.0 / at_least(xp, scale.heaviest, tiny))
-        gain = gain * vote
-    return (
-        residual,
-        inliers,
-        total(xp, select(xp, inliers, gain)),
-        total(xp, select(xp, inliers, vote)),
-    )
+    ratio = residual * _reciprocal(xp, scale.threshold)
+    return residual, inliers, _tally(xp, ratio * ratio, inliers, evidence, scale)
 
 
 def _score(
     xp: Namespace, model: Model, params: Any, evidence: Evidence, scale: Scale
 ) -> list[Value]:
-    return list(_judge(xp, model, params, evidence, scale)[2:])
+    """A distance is scored by its components, which saves a square root."""
+    errors = model.errors(xp, params, evidence.data)
+    if len(errors) == 1:
+        return _judge(xp, model, params, evidence, scale)[2]
+    shrink = _reciprocal(xp, scale.threshold)
+    ratios = [error * shrink for error in errors]
+    square = dot(ratios, ratios)
+    return _tally(xp, square, all_of([square <= 1.0, evidence.used]), evidence, scale)
 
 
 def sum_for_candidates(
@@ -93,7 +105,7 @@ class Verdict(NamedTuple):
 def _classify(
     xp: Namespace, model: Model, params: Any, evidence: Evidence, scale: Scale, before: Column
 ) -> Any:
-    residual, inliers, gain, support = _judge(xp, model, params, evidence, scale)
+    residual, inliers, (gain, support) = _judge(xp, model, params, evidence, scale)
     weighted = residual if evidence.weights is None else residual * evidence.weights
     changed = (inliers & ~before) | (before & ~inliers)
     rss = total(xp, select(xp, inliers, weighted * residual))

@@ -98,4 +98,7 @@ def weigh(
     xp: Namespace, columns: Sequence[Column], used: Column | None, root: Column | None
 ) -> list[Column]:
     """Columns whose plain least squares is the weighted one, given the roots of the weights."""
-    return [select(xp, used, column if root is None else column * root) for column in columns]
+    return [
+        None if column is None else select(xp, used, column if root is None else column * root)
+        for column in columns
+    ]

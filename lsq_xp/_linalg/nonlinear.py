@@ -138,9 +138,10 @@ def _jacobian(
     params = objective.params(duals, constants(start.context), variables(theta))
     for error in objective.errors(duals, params, constants(data)):
         error = error * (1.0 / start.unit)
-        slopes = [error.slopes.get(k, 0.0) for k in range(len(theta))]
+        absent = 0.0 if objective.components == 1 else None
+        slopes = [error.slopes.get(k, absent) for k in range(len(theta))]
         # A slope that is the same in all rows is still a column.
-        columns = [xp.zeros_like(error.value) + slope for slope in slopes]
+        columns = [x if x is None else xp.zeros_like(error.value) + x for x in slopes]
         groups.append(weigh_in_frame(xp, frame, [*columns, error.value], data, selection))
     return groups[0] if len(groups) == 1 else tuple(groups)
 

@@ -14,7 +14,8 @@ from .._kernels.gram_schmidt import condensed_rows, modified
 from .._kernels.matrices import adjoint, squares
 from .system import block_rows
 
-# It gives a list of columns, or a tuple of such lists whose rows are to be stacked.
+# It gives a list of columns, or a tuple of such lists whose rows are to be stacked. In those, None
+# stands for a column of zeros, which then costs nothing.
 MakeColumns = Callable[..., Any]
 
 
@@ -24,10 +25,15 @@ def as_they_are(xp: Namespace, columns: list[Column]) -> list[Column]:
 
 def _condense(xp: Namespace, make: MakeColumns, pivots: int, passes: int, arguments: Any) -> Any:
     made = make(xp, *arguments)
-    found = [
-        modified(xp, each, pivots, passes) for each in (made if isinstance(made, tuple) else [made])
-    ]
-    return [row for each in found for row in condensed_rows(xp, each, pivots)]
+    rows = []
+    for columns in made if isinstance(made, tuple) else [made]:
+        present = [k for k, column in enumerate(columns) if column is not None]
+        its_pivots = sum(k < pivots for k in present)
+        found = modified(xp, [columns[k] for k in present], its_pivots, passes)
+        for row in condensed_rows(xp, found, its_pivots):
+            entries = dict(zip(present, row, strict=True))
+            rows.append([entries.get(k, 0.0) for k in range(len(columns))])
+    return rows
 
 
 def condense_columns(

@@ -60,7 +60,7 @@ class HomographyParams(TransformParams):
 def _linear_equations(xp: Namespace, frame: Frame, data: Data, selection: Selection) -> Any:
     """Each error times its depth is linear in the matrix."""
     (x, y), dst = local_data(xp, frame, data)
-    own, other = [x, y, xp.ones_like(x)], [xp.zeros_like(x)] * 3
+    own, other = [x, y, xp.ones_like(x)], [None] * 3
     return tuple(
         weigh_in_frame(xp, frame, [*first, *second, -u * x, -u * y, u], data, selection)
         for u, first, second in zip(dst, (own, other), (other, own), strict=True)
