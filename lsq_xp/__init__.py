@@ -7,6 +7,7 @@ from ._arrays.status import FitError, Status
 from ._fitting.fit import FitResult, fit
 from ._fitting.ransac import RansacResult, ransac
 from ._fitting.ransac_many import RansacManyResult, ransac_many
+from ._linalg.incremental import IncrementalLstsq
 from ._linalg.lstsq import LstsqResult, lstsq
 from ._linalg.qr import PivotedQRResult, QRResult, pivoted_qr, qr
 from ._linalg.substitution import solve_triangular
@@ -31,6 +32,7 @@ __all__ = [
     "FitError",
     "FitResult",
     "Homography",
+    "IncrementalLstsq",
     "Input",
     "Line",
     "Linear",

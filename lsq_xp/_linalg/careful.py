@@ -27,7 +27,7 @@ _ILL_CONDITIONED = 1e4
 # The weights are to blame for a condition number that falls by this factor without them.
 _BLAME = 16
 # About so many arrays of a slab's size are alive at once.
-_COPIES = 8
+COPIES = 8
 
 
 class _Answer(NamedTuple):
@@ -45,7 +45,7 @@ class _Answer(NamedTuple):
 
 
 def solve_carefully(engine: Engine, system: System) -> Solution:
-    return engine.in_batches(_COPIES * slab_size(engine, system), _solve_batch, system)
+    return engine.in_batches(COPIES * slab_size(engine, system), _solve_batch, system)
 
 
 def _solve_batch(engine: Engine, system: System) -> Solution:

@@ -27,7 +27,7 @@ class Yardstick(NamedTuple):
     nonzero: Array
 
 
-def _arithmetic_noise(xp: Namespace, array: Array) -> float:
+def arithmetic_noise(xp: Namespace, array: Array) -> float:
     info = xp.finfo(array.dtype)
     return _ARITHMETIC_ROUNDINGS[info.bits] * float(info.eps)
 
@@ -40,7 +40,7 @@ def yardstick(engine: Engine, system: System, r: Array, a_units: Array) -> Yards
     xp, size = engine.xp, r.shape[2]
     divisors = lengths(xp, r, 1)
     nonzero = divisors > 0
-    arithmetic = _arithmetic_noise(xp, r)
+    arithmetic = arithmetic_noise(xp, r)
     relative, absolute = xp.full_like(divisors[:, :1], arithmetic), size**0.5 / 2 * engine.eps
     if system.offsets is not None:
         # A centred column still carries the rounding of the values that it had before.
@@ -99,7 +99,7 @@ def shortest(engine: Engine, space: RowSpace, stick: Yardstick, z: Array) -> tup
 
     deficient = space.rank < size
     similar = xp.max(stick.units, axis=1) <= _SIMILAR_UNITS * xp.min(stick.units, axis=1)
-    noise = (_arithmetic_noise(xp, z) + engine.eps) * size**0.5
+    noise = (arithmetic_noise(xp, z) + engine.eps) * size**0.5
     maps = engine.redo(deficient & similar, maps, _with_similar_units, space.vh, stick.units)
     maps = engine.redo(
         deficient & ~similar, maps, _with_any_units, space.vh, stick.units, noise / space.sizes

@@ -3,8 +3,9 @@
 Rounding then grows with the depth of the tree of merges, and not with the number of rows.
 """
 
-from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
 from .._arrays.aliases import Array, Namespace
 from .._arrays.libraries import r_only
@@ -17,6 +18,7 @@ from .system import block_rows
 # It gives a list of columns, or a tuple of such lists whose rows are to be stacked. In those, None
 # stands for a column of zeros, which then costs nothing.
 MakeColumns = Callable[..., Any]
+Part = TypeVar("Part")
 
 
 def as_they_are(xp: Namespace, columns: list[Column]) -> list[Column]:
@@ -114,15 +116,24 @@ def merge(xp: Namespace, parts: list[Reduced]) -> Reduced:
     return merged._replace(rest=sum(rests, merged.rest))
 
 
+def carried(
+    levels: Sequence[tuple[Part, ...]], combine: Callable[[list[Part]], Part], base: int
+) -> tuple[tuple[Part, ...], ...]:
+    """Merge like a counter, which keeps both the memory and the tree's depth small.
+
+    A level that has `base` parts becomes one part of the next.
+    """
+    kept: list[tuple[Part, ...]] = []
+    carry: tuple[Part, ...] = ()
+    for level in levels:
+        level = (*level, *carry)
+        carry = (combine(list(level)),) if len(level) >= base else ()
+        kept.append(() if carry else level)
+    return (*kept, carry) if carry else tuple(kept)
+
+
 def reduce_slabs(xp: Namespace, slabs: Iterable[tuple[Array, Array]]) -> Reduced:
-    """Merge like a counter in base 8, which keeps both the memory and the tree's depth small."""
-    levels: list[list[Reduced]] = [[]]
+    levels: tuple[tuple[Reduced, ...], ...] = ((),)
     for a, b in slabs:
-        levels[0].append(reduce_rows(xp, a, b))
-        for depth, level in enumerate(levels):
-            if len(level) == 8:
-                if depth + 1 == len(levels):
-                    levels.append([])
-                levels[depth + 1].append(merge(xp, level))
-                level.clear()
+        levels = carried([(*levels[0], reduce_rows(xp, a, b)), *levels[1:]], partial(merge, xp), 8)
     return merge(xp, [part for level in levels for part in level])

@@ -36,6 +36,8 @@ class Sides:
     order: Shape
     """The batch axes of the problems, then those of the sides."""
     b_is_matrix: bool
+    own_batch: Shape
+    """The batch, with 1 for the axes of the sides."""
 
     @classmethod
     def of(cls, inputs: Inputs, *, omit: bool = False, share: bool = True, name: str = "a") -> Self:
@@ -43,7 +45,7 @@ class Sides:
         check_matrix(arguments[name])
         a, b = arguments[name].array, arguments["b"].array
         if b.ndim > a.ndim:
-            raise ValueError(_too_many_axes(name, tuple(a.shape), tuple(b.shape)))
+            raise ValueError(too_many_axes(name, tuple(a.shape), tuple(b.shape)))
         is_matrix = b.ndim == a.ndim
         rows = common_rows(inputs, {name: -2, "b": -2 if is_matrix else -1})
         ridge = arguments["ridge"].array if "ridge" in arguments else None
@@ -79,7 +81,7 @@ class Sides:
         else:
             b = flatten(xp, b, batch, 1)[:, :, None]
         selection = Selection(weights, where, omit)
-        return cls(xp, a, b, selection, ridge, batch, (*own, *shared), is_matrix)
+        return cls(xp, a, b, selection, ridge, batch, (*own, *shared), is_matrix, own_batch)
 
     def restore(self, tree: Tree) -> Tree:
         """Give arrays of shape `(problems, sides, ...)` the caller's batch axes."""
@@ -97,13 +99,17 @@ class Sides:
 
         return map_arrays(restore, tree)
 
+    def restore_shared(self, array: Array) -> Array:
+        """The same for an array of shape `(problems, ...)`, which the sides share."""
+        return self.xp.reshape(array, (*self.own_batch, *array.shape[1:]))
+
 
 def _leading(array: Array, own_axes: int, batch_axes: int) -> Shape:
     leading = tuple(array.shape[: array.ndim - own_axes])
     return (1,) * (batch_axes - len(leading)) + leading
 
 
-def _too_many_axes(name: str, a: Shape, b: Shape) -> str:
+def too_many_axes(name: str, a: Shape, b: Shape) -> str:
     def fix(axes: int) -> str:
         return f"{name}[{', '.join(['None'] * axes)}] of shape {(1,) * axes + a}"
 
