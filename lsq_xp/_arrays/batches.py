@@ -7,6 +7,7 @@ import numpy as np
 
 from .aliases import Array, ArrayLike
 from .inputs import accept
+from .lazy import any_lazy
 from .libraries import device_of, namespace_of, to_numpy
 from .tracing import traceable, tracer_for
 from .trees import Tree, arrays_in, is_array, map_arrays
@@ -42,6 +43,11 @@ def pad(arrays: Iterable[ArrayLike], /) -> tuple[Array, Array]:
     named = {f"arrays[{i}]": array for i, array in enumerate(arrays)}
     if not named:
         raise ValueError("arrays is empty; pass at least one array.")
+    if any_lazy(named.values()):
+        from .chunks import padded, without_rows
+
+        example, _ = pad([without_rows(*each) for each in named.items()])
+        return padded(named, example.dtype)
     inputs = accept(named, allow_complex=True)
     xp, device = inputs.xp, inputs.device
     arguments = list(inputs.arguments.values())
@@ -96,6 +102,8 @@ def take(result: Tree, index: int | slice | ArrayLike, /) -> Tree:
             "result is that of one matrix b; index the last axis of its fields instead."
         )
     xp, count = namespace_of(arrays[0]), arrays[0].shape[0]
+    if any_lazy([index]):
+        raise TypeError("index is a Dask array, but decides the shape; pass index.compute().")
     if is_array(index) and tracer_for([index]):
         # Its values cannot be read, so the framework's own rules for indexing apply.
         return map_arrays(lambda array: array[index], result)
@@ -109,6 +117,8 @@ def take(result: Tree, index: int | slice | ArrayLike, /) -> Tree:
         chosen = np.arange(count)[to_numpy(index) if on_host else index]
     except IndexError:
         raise ValueError(message) from None
+    if any_lazy(arrays):
+        return map_arrays(lambda array: array[chosen], result)
     flat = xp.asarray(np.ravel(chosen).tolist() or [0], device=device_of(arrays[0]))[: chosen.size]
     return map_arrays(
         lambda array: xp.reshape(xp.take(array, flat, axis=0), chosen.shape + array.shape[1:]),

@@ -76,7 +76,7 @@ def accept(
     `data` decides the dtype. `extras` take its real counterpart, but for a boolean "where".
     """
     given = {**data, **{name: value for name, value in (extras or {}).items() if value is not None}}
-    arguments = {name: _read(name, value) for name, value in given.items()}
+    arguments = {name: read_argument(name, value) for name, value in given.items()}
     xp, device = _common_place(list(arguments.values()))
     for name, argument in arguments.items():
         _check_dtype(argument, allow_complex and name in data)
@@ -124,7 +124,7 @@ def _way_back(xp: Namespace, device: Device) -> Callable[[Array], Array] | None:
     return None if current_fuse() == "never" else return_from_host(xp, device)
 
 
-def _read(name: str, value: ArrayLike) -> Argument:
+def read_argument(name: str, value: ArrayLike) -> Argument:
     if type(value) is np.ndarray:
         return Argument(name, value)
     if isinstance(value, np.ndarray):
@@ -140,7 +140,7 @@ def _read(name: str, value: ArrayLike) -> Argument:
         return Argument(name, value)
     try:
         holds_masks = isinstance(value, list | tuple) and np.ma.MaskedArray in map(type, value)
-        argument = _read(name, np.ma.stack(value) if holds_masks else np.asarray(value))
+        argument = read_argument(name, np.ma.stack(value) if holds_masks else np.asarray(value))
     except ValueError as error:
         raise ValueError(
             f"{name} has items of different lengths; stack them with lsq_xp.pad, and pass the "

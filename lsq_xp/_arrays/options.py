@@ -11,6 +11,8 @@ Fuse = Literal["auto", "never", "always"]
 
 _fuse: ContextVar[Fuse] = ContextVar("fuse", default="auto")
 current_fuse = _fuse.get
+_alone: ContextVar[bool] = ContextVar("alone", default=False)
+keeps_to_this_thread = _alone.get
 
 
 @contextmanager
@@ -37,3 +39,13 @@ def options(*, fuse: Fuse = "auto") -> Iterator[None]:
         yield
     finally:
         _fuse.reset(token)
+
+
+@contextmanager
+def on_this_thread() -> Iterator[None]:
+    """Leave our thread pool alone, inside a task of a scheduler that has its own."""
+    token = _alone.set(True)
+    try:
+        yield
+    finally:
+        _alone.reset(token)

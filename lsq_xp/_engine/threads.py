@@ -10,6 +10,7 @@ from contextvars import copy_context
 from functools import cache
 from typing import TypeVar
 
+from .._arrays.options import keeps_to_this_thread
 from .._arrays.trees import spans
 
 Result = TypeVar("Result")
@@ -55,6 +56,7 @@ def apply(
 
     This thread waits only for work that has begun, so calls may be nested.
     """
+    most = 1 if keeps_to_this_thread() else most
     # A cancelled future lingers in the pool's queue, so nothing that it holds may keep an array.
     waiting = deque((number, function, share) for number, share in enumerate(shares))
     results: dict[int, Result] = {}

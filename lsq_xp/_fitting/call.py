@@ -56,7 +56,7 @@ class FitCall:
         passes: int,
     ) -> Self:
         """`passes` is about how many times over the call will read the data."""
-        _check_model(model, len(data))
+        check_model(model, len(data))
         omit, wanted = omits(nan_policy), model.inputs
         inputs = accept(dict(zip(wanted, data, strict=True)), extras)
         check_unmasked(inputs, "threshold")
@@ -97,7 +97,7 @@ class FitCall:
         return self.inputs.give_back(unflatten(xp, result, self.batch))
 
 
-def _check_model(model: Any, count: int) -> None:
+def check_model(model: Any, count: int) -> None:
     if isinstance(model, type):
         raise TypeError(f"model is the class {model.__name__}; pass an instance of it.")
     if not isinstance(model, Model):

@@ -4,6 +4,8 @@ from typing import Any, Literal, NamedTuple, Self
 
 from .._arrays.aliases import Array, ArrayLike
 from .._arrays.checks import check_flag
+from .._arrays.display import describe_result
+from .._arrays.lazy import with_dask
 from .._arrays.libraries import quietly
 from .._arrays.status import Status, check_status
 from .._arrays.tracing import traceable
@@ -11,6 +13,7 @@ from .._engine import with_shortcuts
 from .._linalg.implicit import with_gradients
 from .._models.model import Model
 from .call import FitCall
+from .chunked import over_batch
 
 
 class FitResult(NamedTuple):
@@ -35,9 +38,13 @@ class FitResult(NamedTuple):
         check_status(self.status)
         return self
 
+    def __repr__(self) -> str:
+        return describe_result(self)
+
 
 @traceable
 @with_shortcuts
+@with_dask(over_batch)
 def fit(
     model: Model,
     /,

@@ -4,11 +4,14 @@ from typing import Any, Literal, NamedTuple, Self
 
 from .._arrays.aliases import Array, ArrayLike
 from .._arrays.checks import check_fraction, check_integer
+from .._arrays.display import describe_result
+from .._arrays.lazy import with_dask
 from .._arrays.libraries import quietly
 from .._arrays.status import Status, check_status
 from .._arrays.tracing import traceable
 from .._models.model import Model
 from .call import FitCall
+from .chunked import over_batch
 from .consensus import find_consensus
 from .gradients import as_fit_to
 from .search import Budget
@@ -43,8 +46,12 @@ class RansacResult(NamedTuple):
         check_status(self.status)
         return self
 
+    def __repr__(self) -> str:
+        return describe_result(self)
+
 
 @traceable
+@with_dask(over_batch)
 def ransac(
     model: Model,
     /,

@@ -4,6 +4,8 @@ from typing import Any, Literal, NamedTuple, Self
 
 from .._arrays.aliases import Array, ArrayLike
 from .._arrays.checks import check_integer
+from .._arrays.display import describe_result
+from .._arrays.lazy import with_dask
 from .._arrays.libraries import quietly
 from .._arrays.status import Status, check_status, has_no_answer
 from .._arrays.tracing import traceable
@@ -13,6 +15,7 @@ from .._kernels.rows import Selection
 from .._linalg.frame import Data
 from .._models.model import Model
 from .call import FitCall
+from .chunked import over_batch
 from .consensus import find_consensus
 from .gradients import as_fit_to
 from .ransac import PASSES, checked_budget
@@ -43,8 +46,12 @@ class RansacManyResult(NamedTuple):
         check_status(self.status[..., 0])
         return self
 
+    def __repr__(self) -> str:
+        return describe_result(self)
+
 
 @traceable
+@with_dask(over_batch)
 def ransac_many(
     model: Model,
     /,

@@ -4,13 +4,17 @@ from typing import Literal, NamedTuple, Self
 
 from .._arrays.aliases import Array, ArrayLike
 from .._arrays.checks import check_flag, check_fraction
+from .._arrays.display import describe_result
 from .._arrays.inputs import accept
+from .._arrays.lazy import with_dask
 from .._arrays.libraries import dtype_name, quietly, real_dtype, widened
 from .._arrays.shapes import check_unmasked, omits, with_a_row
 from .._arrays.status import Status, check_status
 from .._arrays.tracing import traceable
 from .._engine import on_values, with_shortcuts
 from .._kernels.certificate import RankRule
+from .chunked import over_systems
+from .digest import lstsq_of_digest
 from .gradients import lstsq_gradients
 from .sides import Sides
 from .solve import solve
@@ -39,9 +43,13 @@ class LstsqResult(NamedTuple):
         check_status(self.status)
         return self
 
+    def __repr__(self) -> str:
+        return describe_result(self)
+
 
 @traceable
 @with_shortcuts
+@with_dask(over_systems("a", lstsq_of_digest))
 def lstsq(
     a: ArrayLike,
     b: ArrayLike,

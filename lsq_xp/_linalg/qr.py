@@ -1,10 +1,13 @@
 """The public QR calls."""
 
+from functools import partial
 from typing import Literal, NamedTuple, get_args
 
 from .._arrays.aliases import Array, ArrayLike
 from .._arrays.checks import check_choice
+from .._arrays.display import describe_result
 from .._arrays.inputs import Inputs, accept
+from .._arrays.lazy import with_dask
 from .._arrays.libraries import quietly
 from .._arrays.shapes import Shape, check_matrix, check_unmasked, flatten, unflatten
 from .._arrays.tracing import traceable
@@ -12,6 +15,7 @@ from .._engine import Engine, on_values, with_shortcuts
 from .._kernels.householder import eliminate
 from .._kernels.matrices import positions
 from . import orthogonal
+from .chunked import over_matrices
 from .gradients import qr_gradients
 
 Mode = Literal["reduced", "complete", "r"]
@@ -26,6 +30,9 @@ class QRResult(NamedTuple):
     Q: Array
     R: Array
 
+    def __repr__(self) -> str:
+        return describe_result(self)
+
 
 class PivotedQRResult(NamedTuple):
     """What `pivoted_qr` returns."""
@@ -34,9 +41,13 @@ class PivotedQRResult(NamedTuple):
     R: Array
     perm: Array
 
+    def __repr__(self) -> str:
+        return describe_result(self)
+
 
 @traceable
 @with_shortcuts
+@with_dask(partial(over_matrices, merges=True))
 def qr(a: ArrayLike, /, *, mode: Mode = "reduced", method: Method = "auto") -> QRResult:
     """Factor each matrix of a batch as ``Q @ R``, with R's diagonal real and not negative.
 
@@ -81,6 +92,7 @@ def qr(a: ArrayLike, /, *, mode: Mode = "reduced", method: Method = "auto") -> Q
 
 
 @traceable
+@with_dask(partial(over_matrices, merges=False))
 def pivoted_qr(a: ArrayLike, /, *, mode: Mode = "reduced") -> PivotedQRResult:
     """QR with each next column the one farthest from those before it, so R's diagonal descends.
 

@@ -3,6 +3,7 @@
 from .._arrays.aliases import Array, ArrayLike, Namespace
 from .._arrays.checks import check_flag
 from .._arrays.inputs import accept
+from .._arrays.lazy import with_dask
 from .._arrays.libraries import quietly
 from .._arrays.shapes import check_matrix, check_unmasked
 from .._arrays.tracing import traceable
@@ -12,11 +13,13 @@ from .._kernels import Value
 from .._kernels.matrices import identity_like
 from .._kernels.rows import all_of
 from .._kernels.triangular import solve_lower, solve_rows, solve_upper
+from .chunked import over_systems
 from .gradients import substitution_gradients
 from .sides import Sides
 
 
 @traceable
+@with_dask(over_systems("r", None))
 def solve_triangular(r: ArrayLike, b: ArrayLike, /, *, lower: bool = False) -> Array:
     """Solve ``r @ x = b`` by substitution, for each triangular matrix of a batch.
 

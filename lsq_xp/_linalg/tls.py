@@ -4,7 +4,9 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Self
 
 from .._arrays.aliases import Array, ArrayLike, Namespace
+from .._arrays.display import describe_result
 from .._arrays.inputs import accept
+from .._arrays.lazy import with_dask
 from .._arrays.libraries import quietly
 from .._arrays.shapes import omits, with_a_row
 from .._arrays.status import Status, check_status, first_status, has_no_answer
@@ -13,10 +15,13 @@ from .._arrays.trees import arrays_in, blank_problems, map_arrays
 from .._engine import Engine, on_values, with_shortcuts
 from .._kernels import Column
 from .._kernels.rows import Selection, added, dot
+from .chunked import over_systems
+from .digest import Digest, solve_digest
 from .frame import Data, Frame, measure, rss_from, run_stages
 from .implicit import Stationary, with_gradients
 from .principal import Principal, common_scale, r_of_stages
 from .sides import Sides
+from .system import System
 from .tls_careful import from_tall, from_wide
 
 
@@ -40,9 +45,17 @@ class TlsResult(NamedTuple):
         check_status(self.status)
         return self
 
+    def __repr__(self) -> str:
+        return describe_result(self)
+
+
+def _tls_of_digest(digest: Digest) -> Any:
+    return solve_digest(digest, _solve_system, share=False)
+
 
 @traceable
 @with_shortcuts
+@with_dask(over_systems("a", _tls_of_digest))
 def tls(
     a: ArrayLike,
     b: ArrayLike,
@@ -102,6 +115,14 @@ def _solve(engine: Engine, data: Data, selection: Selection) -> TlsResult:
         return _solve_by_svd(engine, stages, data, selection)
     (result, certified), _ = run_stages(engine, stages, data, selection)
     return TlsResult(*engine.redo_unless(certified, result, _solve_by_svd, stages, data, selection))
+
+
+def _solve_system(engine: Engine, system: System) -> TlsResult:
+    """`_solve` for the rows of a digest, which are in the widest dtype."""
+    xp, (a, b, selection) = engine.xp, system[:3]
+    weights = xp.astype(selection.weights, engine.real_dtype)
+    data = xp.astype(a, engine.dtype), xp.astype(b, engine.dtype)
+    return map_arrays(lambda x: x[:, None, ...], _solve(engine, data, Selection(weights)))
 
 
 class _X(NamedTuple):

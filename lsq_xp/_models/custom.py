@@ -5,6 +5,7 @@ from functools import cache
 from typing import Any, ClassVar, NamedTuple
 
 from .._arrays.aliases import Array, ArrayLike, Namespace
+from .._arrays.display import describe
 from .._arrays.status import Status, first_status
 from .._arrays.tracing import traceable
 from .._arrays.trees import count_problems
@@ -14,7 +15,7 @@ from .._kernels.dual import DualNamespace, constants, values_of, variables
 from .._kernels.rows import Selection, all_of, largest
 from .._linalg.frame import Data, Frame, measure, weighted_sum
 from .._linalg.nonlinear import Minimum, Start, minimise
-from .params import describe, evaluate
+from .params import evaluate
 from .protocol import Fitted, Proposed, only_if, unless_failed
 from .sampling import Table, draw_samples, gather, make_pool, mask_in_use
 

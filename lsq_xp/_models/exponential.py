@@ -5,6 +5,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from .._arrays.aliases import Array, ArrayLike, Namespace
 from .._arrays.checks import check_flag
+from .._arrays.display import describe
 from .._arrays.libraries import namespace_of, quietly
 from .._arrays.status import Status
 from .._arrays.tracing import traceable
@@ -16,7 +17,7 @@ from .._linalg.frame import Data, Frame, measure
 from .._linalg.nonlinear import Minimum, minimise
 from .exponential_start import find_start
 from .model import Model
-from .params import anchored, describe, evaluate
+from .params import anchored, evaluate
 from .protocol import NUMBERS, Fitted, Input, Proposed, only_if, unless_failed
 from .regression import Regression
 from .uncertainty import (

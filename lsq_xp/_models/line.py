@@ -4,13 +4,14 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from .._arrays.aliases import Array, ArrayLike, Namespace
+from .._arrays.display import describe
 from .._arrays.tracing import traceable
 from .._engine import Engine
 from .._kernels import Column, Value
 from .._kernels.rows import Selection, dot, largest
 from .._linalg.frame import Data
 from .flat import Flat, FlatModel, dimensions_of
-from .params import anchored, describe, evaluate
+from .params import anchored, evaluate
 from .protocol import Fitted, Proposed
 
 

@@ -5,6 +5,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from .._arrays.aliases import Array, ArrayLike, Namespace
 from .._arrays.checks import check_flag
+from .._arrays.display import describe
 from .._arrays.libraries import namespace_of
 from .._arrays.tracing import traceable
 from .._engine import Engine
@@ -12,7 +13,7 @@ from .._kernels import Column, Value
 from .._kernels.rows import Selection, added
 from .._linalg.frame import Data, Frame
 from .model import Model, propose_by_fitting
-from .params import anchored, describe, evaluate
+from .params import anchored, evaluate
 from .protocol import POINTS, Fitted, Input, Proposed
 from .regression import Regression
 from .uncertainty import Spread, covariance, root_rows, standard_errors

@@ -5,10 +5,12 @@ Their last field, `anchor`, is a point that was subtracted from the data before 
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from .._arrays.aliases import Array, ArrayLike, Namespace
 from .._arrays.inputs import Inputs, accept
+from .._arrays.lazy import any_lazy
 from .._arrays.libraries import quietly
 from .._arrays.shapes import flatten, unflatten, with_a_row
 from .._arrays.trees import arrays_in, map_arrays, with_arrays
@@ -18,6 +20,7 @@ from .._kernels.dual import each_leaf
 from .._kernels.rows import Selection
 from .._linalg.frame import Data
 from .._linalg.implicit import without_spread
+from .chunked import over_rows
 from .data import flat_data, flat_losses, from_anchor, hidden_rows, rows_and_batch
 from .protocol import Input
 
@@ -27,11 +30,6 @@ Formula = Callable[[Namespace, Any, Data], Column]
 def anchored(params: Any, position: Array, columns: int | slice) -> Array:
     """A position along some of the data's columns, in the caller's coordinates."""
     return position + params.anchor[..., columns] if params.anchor.shape[-1] else position
-
-
-def describe(params: Any, *names: str) -> str:
-    shown = ", ".join(f"{name}={getattr(params, name)!r}" for name in names)
-    return f"{type(params).__name__}({shown})"
 
 
 @rounds_like_eager
@@ -82,6 +80,9 @@ def evaluate(
     A formula that `predicts` one of the data's columns says which.
     """
     params = without_spread(params)
+    if any_lazy((params.anchor, *data)):
+        again = partial(evaluate, formula, width=width, predicts=predicts, is_distance=is_distance)
+        return over_rows(again, params, wanted, data, predicts is not None and width is None)
     fields = {f"params.{name}": x for name, x in params._asdict().items() if x is not None}
     with quietly():
         inputs = accept(dict(zip(wanted, data, strict=True)) | fields)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from .._arrays.aliases import Array, ArrayLike, Namespace
 from .._arrays.checks import check_angle, check_direction
+from .._arrays.display import describe
 from .._arrays.libraries import namespace_of
 from .._arrays.status import Status
 from .._arrays.tracing import traceable
@@ -17,7 +18,7 @@ from .._linalg.frame import Data
 from .._linalg.principal import TIE
 from .flat import Flat, FlatModel, dimensions_of
 from .model import propose_by_fitting
-from .params import anchored, describe, evaluate
+from .params import anchored, evaluate
 from .protocol import Fitted, Proposed, only_if
 
 

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from .._arrays.aliases import Array, ArrayLike, Namespace
 from .._arrays.checks import check_integer
+from .._arrays.display import describe
 from .._arrays.libraries import namespace_of, quietly
 from .._arrays.tracing import traceable
 from .._engine import Engine
@@ -14,7 +15,7 @@ from .._kernels import Column, Value
 from .._kernels.rows import Selection, added
 from .._linalg.frame import Data, Frame, scale_of
 from .model import Model, propose_by_fitting
-from .params import anchored, describe, evaluate
+from .params import anchored, evaluate
 from .protocol import NUMBERS, Fitted, Input, Proposed
 from .regression import Regression
 from .uncertainty import Spread, covariance, root_rows, standard_errors

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 from .._arrays.aliases import Array, ArrayLike, Namespace
+from .._arrays.display import describe
 from .._arrays.libraries import quietly
 from .._arrays.status import Status, first_status, has_no_answer
 from .._arrays.tracing import traceable
@@ -21,7 +22,7 @@ from .._linalg.nonlinear import Minimum, Start, doubt, minimise
 from .._linalg.principal import TIE, common_scale
 from .flat import dimensions_of
 from .model import Model
-from .params import anchored, describe, evaluate
+from .params import anchored, evaluate
 from .plane import Plane, PlaneParams
 from .protocol import POINTS, Fitted, Input, Proposed, only_if, unless_failed
 

@@ -4,13 +4,14 @@ from functools import reduce
 from typing import Any, ClassVar, NamedTuple
 
 from .._arrays.aliases import Array, ArrayLike, Namespace
+from .._arrays.display import describe
 from .._arrays.libraries import device_of, namespace_of, quietly
 from .._arrays.tracing import traceable
 from .._kernels import Column, Value
 from .._kernels.rows import dot, largest, localised
 from .._linalg.frame import Data, Frame, scale_of
 from .model import Model
-from .params import anchored, describe, evaluate
+from .params import anchored, evaluate
 from .protocol import POINTS, Input
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 from .._arrays.aliases import Array, ArrayLike, Namespace
+from .._arrays.display import describe
 from .._arrays.status import Status, first_status
 from .._arrays.tracing import traceable
 from .._engine import Engine
@@ -14,7 +15,7 @@ from .._kernels.rows import Selection, best_of, largest
 from .._linalg.frame import Data, Frame, is_constant, measure, weighted_sum
 from .._linalg.nonlinear import Minimum, Start, doubt, minimise
 from .model import Model
-from .params import anchored, describe, evaluate
+from .params import anchored, evaluate
 from .protocol import NUMBERS, Fitted, Input, Proposed, unless_failed
 from .uncertainty import Spread, covariance, root_of_pair, root_rows, standard_errors, unknown
 
