@@ -96,6 +96,12 @@ def test_dtypes_masks_and_statuses_over_chunked_rows(call, dtype):
     assert_computes_to(lazy, call(a, b, weights=weights), 1e-4 if dtype is np.float32 else 1e-11)
 
 
+def test_a_graph_is_built_without_a_loop_over_the_rows():
+    a = da.ones((10**15, 3), chunks=(10**14, 3))
+    assert lx.tls(a, a[:, 0]).x.shape == (3,)
+    assert lx.qr(a, mode="r").R.shape == (3, 3)
+
+
 def test_stiff_weights_over_chunked_rows():
     a, b = noisy_system(rows=40)
     a[::4], weights = a[0], np.where(np.arange(40) % 4, 1, 1e24)

@@ -99,11 +99,21 @@ class Chunks:
 
     def on_no_problems(self, function: Callable[..., Any]) -> Any:
         """The call's result for an empty batch of one axis. It raises for a caller's mistake."""
+        lengths = {
+            axis: length
+            for name, array in self.arrays.items()
+            for axis, length in zip(self.axes[name], array.shape, strict=True)
+            if axis not in _batch(self.batch_axes)
+        }
+        if self.cut_rows:
+            # Even a call on no problems loops over the rows, and any tall shape gives the same.
+            rows = lengths.pop(_ROWS)
+            lengths[_ROWS] = min(rows, max(lengths.values(), default=0) + 1)
 
         def empty(name: str) -> Array:
             array = self.arrays[name]
             is_bare = not array.ndim and name not in self.rowless
-            shape = () if is_bare else (0, *array.shape[self.batch_axes :])
+            shape = () if is_bare else (0, *map(lengths.get, self.axes[name][self.batch_axes :]))
             return np.zeros_like(array._meta, shape=shape, subok=False)
 
         return function(**self.scalars, **{name: empty(name) for name in self.arrays})
