@@ -63,3 +63,12 @@ __all__ = [
     "take",
     "tls",
 ]
+
+
+def __getattr__(name: str) -> object:
+    """The modules that need an extra are imported at their first use."""
+    if name in ("plot", "sklearn"):
+        from importlib import import_module
+
+        return import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

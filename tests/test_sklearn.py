@@ -1,0 +1,220 @@
+"""The estimators, against scikit-learn's own and its checks."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import sklearn
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.linalg import LinAlgWarning
+from sklearn import linear_model
+from sklearn.datasets import load_diabetes
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import PolynomialFeatures
+from sklearn.utils.estimator_checks import check_estimator
+
+import lsq_xp as lx
+from lsq_xp._arrays.libraries import to_numpy
+from lsq_xp.sklearn import LinearRegression, RANSACRegressor, TLSRegressor
+
+from .support.classroom import lesson_data
+
+ESTIMATORS = [LinearRegression, TLSRegressor, RANSACRegressor]
+COEF = np.array([1.0, -2.0, 3.0])
+
+
+def table(rows=60, targets=()):
+    rng = np.random.default_rng(0)
+    X = 5 + rng.normal(size=(rows, 3))
+    return X, (X @ COEF + 4 + 0.01 * rng.normal(size=(*targets, rows))).T
+
+
+def seeded(kind):
+    return kind(residual_threshold=0.1, random_state=0) if kind is RANSACRegressor else kind()
+
+
+@pytest.fixture
+def array_api(monkeypatch):
+    monkeypatch.setenv("SCIPY_ARRAY_API", "1")
+
+
+# The checks fit noise and redundant features, and skip the devices that the machine lacks.
+@pytest.mark.filterwarnings("ignore::scipy.linalg.LinAlgWarning")
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.usefixtures("array_api")
+@pytest.mark.parametrize(
+    "estimator", [LinearRegression(), TLSRegressor(), RANSACRegressor(max_trials=32)], ids=repr
+)
+def test_check_estimator(estimator):
+    with lx.options(fuse="never"):
+        results = check_estimator(estimator, on_skip=None, on_fail=None)
+    failed = {
+        each["check_name"]: each["exception"] for each in results if each["status"] == "failed"
+    }
+    if isinstance(estimator, RANSACRegressor):
+        # Its data has more features than samples, so no minimal sample exists.
+        assert "TOO_FEW_POINTS" in str(failed.pop("check_sample_weight_equivalence_on_dense_data"))
+    assert not failed
+    passed = {each["check_name"] for each in results if each["status"] == "passed"}
+    assert {"check_regressors_train", "check_array_api_input"} <= passed
+
+
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize("targets", [(), (1,), (3,)])
+@pytest.mark.parametrize("weights", [None, 2.0, np.arange(60.0)])
+def test_linear_regression_is_that_of_scikit_learn(fit_intercept, targets, weights):
+    X, y = table(targets=targets)
+    ours, theirs = (
+        kind(fit_intercept=fit_intercept).fit(X, y, sample_weight=weights)
+        for kind in (LinearRegression, linear_model.LinearRegression)
+    )
+    assert_allclose(ours.coef_, theirs.coef_, rtol=1e-12, strict=True)
+    assert_allclose(ours.intercept_, theirs.intercept_, rtol=1e-12)
+    assert_allclose(ours.predict(X), theirs.predict(X), rtol=1e-12, strict=True)
+
+
+@pytest.mark.parametrize("kind", [LinearRegression, TLSRegressor])
+def test_wide_data_gets_the_shortest_coefficients(kind):
+    rng = np.random.default_rng(0)
+    centred, y = rng.integers(-9, 9, (5, 12)).astype(float), rng.normal(size=5)
+    centred[-1] = -centred[:-1].sum(axis=0)
+    with pytest.warns(LinAlgWarning, match="shortest"):
+        fitted = kind().fit(centred + 1e4, y)
+    assert_allclose(fitted.coef_, np.linalg.pinv(centred, rtol=1e-9) @ y, atol=1e-13)
+
+
+@pytest.mark.parametrize("kind", ESTIMATORS)
+@pytest.mark.parametrize("targets", [(), (2,)])
+def test_a_feature_repeated_from_another_zero_shares_its_coefficient(kind, targets):
+    X, y = table(targets=targets)
+    estimator = seeded(kind).set_params(**{"max_trials": 32} if kind is RANSACRegressor else {})
+    with pytest.warns(LinAlgWarning, match="RANK_DEFICIENT"):
+        estimator.fit(np.column_stack([X, X[:, 2] + 273.15, np.full(60, 0.1)]), y)
+    assert_allclose(estimator.coef_, np.tile([1, -2, 1.5, 1.5, 0], (*targets, 1)), atol=0.01)
+
+
+def test_the_units_of_a_feature_do_not_matter():
+    X, y = table()
+    units = np.array([1e-9, 1, 1e9])
+    assert_allclose(LinearRegression().fit(X * units, y).coef_ * units, COEF, atol=0.01)
+
+
+def test_tls_is_the_nearest_plane():
+    X, y = table()
+    weights = np.arange(60.0)
+    plane = lx.fit(lx.Plane(), np.column_stack([X, y]), weights=weights).params
+    fitted = TLSRegressor().fit(X, y, sample_weight=weights)
+    expected = -np.append(plane.normal[:3], plane.offset) / plane.normal[3]
+    assert_allclose([*fitted.coef_, fitted.intercept_], expected, rtol=1e-12)
+    assert_allclose(TLSRegressor(fit_intercept=False).fit(X, y).coef_, lx.tls(X, y).x, rtol=1e-12)
+
+
+def test_ransac_finds_the_cluttered_line_with_its_defaults():
+    x, y = lesson_data()["cluttered"]
+    fits = [RANSACRegressor(random_state=seed).fit(x[:, None], y) for seed in range(100)]
+    errors = np.abs([each.predict([[0], [9.9]]) - [-3, 26.7] for each in fits])
+    assert np.sum(errors.max(axis=1) < 1) >= 99
+
+
+@pytest.mark.parametrize(("loss", "threshold"), [("absolute_error", 0.1), ("squared_error", 0.01)])
+def test_ransac_takes_the_arguments_of_scikit_learn(loss, threshold):
+    X, y = table()
+    y[:9] += [0.05, 0.2, 1, 2, 3, -4, -5, -6, -7]
+    ours, theirs = (
+        kind(
+            linear_model.LinearRegression(),
+            min_samples=4,
+            residual_threshold=threshold,
+            stop_probability=1,
+            loss=loss,
+            random_state=np.random.RandomState(0),
+        ).fit(X, y)
+        for kind in (RANSACRegressor, linear_model.RANSACRegressor)
+    )
+    assert_array_equal(ours.inlier_mask_, theirs.inlier_mask_)
+    assert_allclose(ours.estimator_.coef_, theirs.estimator_.coef_, rtol=1e-12)
+    assert_allclose(ours.estimator_.predict(X), theirs.predict(X), rtol=1e-12)
+    assert ours.residual_threshold_ == pytest.approx(threshold)
+    assert 0 < ours.n_trials_ < ours.max_trials
+
+
+def test_an_inlier_is_one_for_every_target():
+    X, y = table(targets=(2,))
+    y[3, 0] = y[7, 1] = 100
+    fitted = seeded(RANSACRegressor).fit(X, y)
+    assert_array_equal(np.flatnonzero(~fitted.inlier_mask_), [3, 7])
+    assert_allclose(fitted.coef_, [COEF, COEF], atol=0.01)
+
+
+def test_ransac_warns_of_a_fit_to_noise():
+    X, y = np.random.default_rng(0).uniform(size=(2, 100))
+    with pytest.warns(ConvergenceWarning, match="LOW_CONFIDENCE") as caught:
+        RANSACRegressor(max_trials=200, random_state=0).fit(X[:, None], y)
+    assert caught[0].filename == __file__
+
+
+@pytest.mark.parametrize("kind", ESTIMATORS)
+def test_a_search_over_a_pipeline(kind):
+    x = np.random.default_rng(0).permutation(np.linspace(-2, 2, 40))
+    pipeline = make_pipeline(PolynomialFeatures(include_bias=False), seeded(kind))
+    pipeline[-1].set_params(**{"residual_threshold": 9} if kind is RANSACRegressor else {})
+    search = GridSearchCV(pipeline, {"polynomialfeatures__degree": [1, 2]}, cv=2)
+    assert_allclose(search.fit(x[:, None], 1 + 3 * x + x**2).predict([[3]]), [19])
+
+
+@pytest.mark.parametrize("kind", ESTIMATORS)
+def test_data_frames(kind):
+    X, y = table()
+    frame = pd.DataFrame(X, columns=list("abc"))
+    fitted = seeded(kind).fit(frame, pd.Series(y), sample_weight=pd.Series(np.ones(60)))
+    assert fitted.feature_names_in_.tolist() == list("abc")
+    assert fitted.score(frame, y) > 0.999
+    with pytest.raises(ValueError, match="feature names"):
+        fitted.predict(frame[list("cba")])
+
+
+def test_the_diabetes_data():
+    X, y = load_diabetes(return_X_y=True)
+    theirs = linear_model.LinearRegression().fit(X, y)
+    assert_allclose(LinearRegression().fit(X, y).coef_, theirs.coef_, rtol=1e-11)
+
+
+@pytest.mark.usefixtures("array_api")
+@pytest.mark.parametrize("kind", ESTIMATORS)
+@pytest.mark.parametrize("library", ["torch", "array_api_strict"])
+def test_everything_follows_x(kind, library):
+    module = __import__(library)
+    X, y = table()
+    moved = module.asarray(X, dtype=module.float32)
+    with sklearn.config_context(array_api_dispatch=True):
+        fitted = seeded(kind).fit(moved, y[::-1].copy()[::-1], sample_weight=[1] * 60)
+        predicted = fitted.predict(moved)
+        with pytest.raises(ValueError, match="same namespace"):
+            fitted.predict(X)
+    assert (type(predicted), predicted.dtype) == (type(moved), moved.dtype)
+    assert_allclose(to_numpy(predicted), y, atol=0.05)
+
+
+SQUARE = [[0], [1], [0], [1]], [0, 0, 5, 5]
+
+
+@pytest.mark.parametrize(
+    ("estimator", "arguments", "message"),
+    [
+        (TLSRegressor(), SQUARE, "NO_SOLUTION"),
+        (RANSACRegressor(), ([[1, 2]], [1]), r"1 sample\(s\) in use for 2 feature"),
+        (RANSACRegressor(linear_model.Ridge()), SQUARE, "pass an unconstrained"),
+        (RANSACRegressor(linear_model.LinearRegression(positive=True)), SQUARE, "unconstrained"),
+        (RANSACRegressor(residual_threshold=-1), SQUARE, "residual_threshold is -1"),
+        (RANSACRegressor(stop_probability=2), SQUARE, "stop_probability is 2"),
+        (RANSACRegressor(loss="huber"), SQUARE, "loss is 'huber'"),
+        (LinearRegression(), (SQUARE[0], [1, 2]), "one entry for each sample"),
+        (LinearRegression(), ([[np.nan, 1, 2], [1, 2, 3]], [1, 2]), "X contains NaN"),
+        (TLSRegressor(), ([[np.nan, 1, 2], [1, 2, 3]], [1, 2]), "X contains NaN"),
+        *[(kind(), (*SQUARE, [1, 1, 1, -1]), "sample_weight is negative") for kind in ESTIMATORS],
+    ],
+)
+def test_mistakes_say_what_to_pass(estimator, arguments, message):
+    with pytest.raises(ValueError, match=message):
+        estimator.fit(*arguments)
