@@ -45,11 +45,6 @@ for series, fitted in zip(y, lx.take(lines.params, slice(4)).predict(years), str
     left.plot(years, fitted, color=dots.get_color())
 
 right = figure.add_subplot(1, 2, 2, projection="3d", title="The first cloud")
-cloud, inliers = clouds[0], planes.inliers[0]
-right.scatter(*cloud[~inliers].T, s=4, color="silver", label="outliers")
-right.scatter(*cloud[inliers].T, s=6, color="crimson", label="inliers")
-right.view_init(elev=12)
-right.locator_params(nbins=3)
-right.legend(loc="upper left")
+lx.plot.points(clouds[0], planes.inliers[0], ax=right).view_init(elev=12)
 figure.savefig("quickstart.png", dpi=120)
 print("\nSaved quickstart.png.")

@@ -1,0 +1,173 @@
+"""The geometry of the pictures: one problem's data, outline, residuals and band, in NumPy."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._arrays.aliases import Array, ArrayLike
+from .._arrays.inputs import accept
+from .._arrays.libraries import dtype_name, to_numpy
+from .._arrays.status import Status, has_no_answer
+from .._arrays.trees import map_arrays
+from .._models.line import LineParams
+from .._models.linear import LinearParams
+from .._models.plane import PlaneParams
+from .._models.sphere import SphereParams
+from .._models.transform import TransformParams
+
+_STEPS = 256
+
+
+class Problem(NamedTuple):
+    """Only the rows to draw are left."""
+
+    params: Any
+    data: list[Array]
+    residuals: Array
+    inliers: Array | None
+    threshold: float | None
+    status: int
+
+
+def on_host(name: str, value: ArrayLike) -> Array:
+    """In float64, with NaN for masked entries."""
+    argument = accept({name: value}).arguments[name]
+    array = to_numpy(argument.array).astype(float)
+    if argument.lost is not None:
+        array += to_numpy(argument.lost)
+    return array if argument.hidden is None else np.where(argument.hidden, np.nan, array)
+
+
+def is_boolean(value: ArrayLike) -> bool:
+    return "bool" in dtype_name((value if hasattr(value, "dtype") else np.asarray(value)).dtype)
+
+
+def rows_to_draw(data: Sequence[Array], where: ArrayLike | None) -> Array:
+    rows = len(data[0])
+    finite = [np.isfinite(each).all(axis=tuple(range(1, each.ndim))) for each in data if each.ndim]
+    if where is not None:
+        finite.append(one_for_each_row("where", where, rows) > 0)
+    drawn = np.all(finite, axis=0)
+    if not drawn.any():
+        raise ValueError("No row is both finite and in use; pass some that are.")
+    return drawn
+
+
+def one_for_each_row(name: str, value: ArrayLike, rows: int) -> Array:
+    array = on_host(name, value)
+    if array.shape != (rows,):
+        raise ValueError(f"{name} has shape {array.shape}; pass shape ({rows},), as the data has.")
+    return array
+
+
+def only_rows(data: Sequence[Array], rows: Array) -> list[Array]:
+    """York's sigmas may be scalars."""
+    return [each[rows] if each.ndim else each for each in data]
+
+
+def problem_of(result: Any, data: Sequence[ArrayLike], where: ArrayLike | None) -> Problem:
+    params = getattr(result, "params", result)
+    if not (isinstance(params, tuple) and hasattr(params, "residuals")):
+        raise TypeError(
+            f"result is of type {type(result).__name__}; pass what lsq_xp.fit or lsq_xp.ransac "
+            "returned, or its params, and then the data."
+        )
+    if batch := tuple(params.anchor.shape[:-1]):  # type: ignore[attr-defined]
+        part = "result.params" if hasattr(result, "labels") else "result"
+        raise ValueError(
+            f"result holds a batch of shape {batch}; pass one fit, such as "
+            f"lsq_xp.take({part}, 0), and that problem's data."
+        )
+    status = int(getattr(result, "status", Status.OK))
+    if has_no_answer(status):
+        raise ValueError(f"result is {Status.name(status)}; pass a fit that has an answer.")
+    params = map_arrays(to_numpy, params)
+    arrays = [on_host(f"data[{i}]", each) for i, each in enumerate(data)]
+    try:
+        residuals = params.residuals(*arrays)
+    except TypeError as error:
+        raise TypeError(f"There are {len(data)} data arguments; pass those of the fit.") from error
+    if residuals.ndim != 1:
+        raise ValueError(
+            f"The data holds a batch of shape {residuals.shape[:-1]}; pass that of one problem."
+        )
+    drawn = rows_to_draw(arrays, where)
+    threshold = float(result.threshold) if hasattr(result, "threshold") else None
+    inliers = None
+    if threshold is not None:
+        inliers = one_for_each_row("result.inliers", result.inliers, len(drawn))[drawn] > 0
+    return Problem(params, only_rows(arrays, drawn), residuals[drawn], inliers, threshold, status)
+
+
+def is_curve(params: Any) -> bool:
+    """Whether y is a function of x, so that residuals are vertical."""
+    return hasattr(params, "predict")
+
+
+def positions(params: Any, data: Sequence[Array]) -> Array:
+    """Where the rows lie in the picture, ``(N, 2)``."""
+    if not is_curve(params) and not isinstance(
+        params, LineParams | PlaneParams | SphereParams | TransformParams
+    ):
+        raise TypeError(
+            f"{type(params).__name__} has no outline to draw; pass it to plot.histogram instead."
+        )
+    points = np.column_stack(data[:2]) if is_curve(params) else data[-1]
+    if points.shape[1] != 2:
+        raise ValueError(
+            f"The data has {points.shape[1]} dimensions; pass 2, or use plot.points for 3 and "
+            "plot.histogram for any number."
+        )
+    return points
+
+
+def counterparts(problem: Problem, points: Array) -> Array:
+    """The other end of each point's residual."""
+    params, residuals = problem.params, problem.residuals[:, None]
+    if is_curve(params):
+        return np.column_stack([points[:, 0], params.predict(problem.data[0])])
+    if isinstance(params, TransformParams):
+        return params.transform(problem.data[0])
+    if isinstance(params, SphereParams):
+        angles = np.arctan2(*(points - params.center).T[::-1])
+        return points - residuals * np.column_stack([np.cos(angles), np.sin(angles)])
+    origin, direction = _origin_and_direction(params)
+    return origin + np.outer((points - origin) @ direction, direction)
+
+
+def outline(params: Any, points: Array) -> Array:
+    """A path along the shape, as far as the points reach."""
+    if isinstance(params, TransformParams):
+        raise TypeError("A map from src to dst has no outline; pass it to plot.residuals instead.")
+    if is_curve(params):
+        x = np.linspace(points[:, 0].min(), points[:, 0].max(), _STEPS)
+        return np.column_stack([x, params.predict(_as_input(params, x))])
+    if isinstance(params, SphereParams):
+        angles = np.linspace(0, 2 * np.pi, _STEPS)
+        return params.center + params.radius * np.column_stack([np.cos(angles), np.sin(angles)])
+    origin, direction = _origin_and_direction(params)
+    along = (points - origin) @ direction
+    return origin + np.outer(np.linspace(along.min(), along.max(), _STEPS), direction)
+
+
+def standard_error(params: Any, x: Array) -> Array:
+    """Of a curve's predictions.
+
+    Far from x = 0, the terms of ``cov`` would cancel to nothing. So each x in turn is made the
+    zero, where the prediction is the first parameter.
+    """
+    if isinstance(params, LinearParams) and params.stderr.shape == params.coef.shape:
+        return np.abs(x) * params.stderr
+    copies = map_arrays(lambda array: np.broadcast_to(array, (len(x), *array.shape)), params)
+    return copies._replace(origin=params.origin - _as_input(params, x)).stderr[:, 0]
+
+
+def _as_input(params: Any, x: Array) -> Array:
+    return x[:, None] if isinstance(params, LinearParams) else x
+
+
+def _origin_and_direction(params: LineParams | PlaneParams) -> tuple[Array, Array]:
+    if isinstance(params, LineParams):
+        return params.origin, params.direction
+    return params.centroid, np.array([-params.normal[1], params.normal[0]])
