@@ -12,10 +12,17 @@ from typing import Any, Literal, Self
 from ._arrays.aliases import Array, ArrayLike
 from ._arrays.checks import check_choice, check_flag, check_fraction
 from ._arrays.libraries import device_of, has_float64, library_name, namespace_of, quietly, to_numpy
+from ._arrays.options import options
 from ._arrays.status import Status, has_no_answer
 from ._fitting.ransac import ransac
 from ._integrations.extras import needs_extra
-from ._integrations.regression import Coefficients, Samples, least_squares, total_least_squares
+from ._integrations.regression import (
+    Coefficients,
+    Samples,
+    fuse_for,
+    least_squares,
+    total_least_squares,
+)
 from ._models.linear import Linear
 
 with needs_extra("sklearn", "scikit-learn 1.6 or later"):
@@ -76,7 +83,8 @@ class _LinearModel(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ig
         y = _beside(X, y, "y", most_axes=2)
         single = y.ndim == 1
         samples = Samples(X, y[:, None] if single else y, _weights_for(X, sample_weight))
-        coef, intercept, status = self._solve(samples, single)
+        with options(fuse=fuse_for(samples)):
+            coef, intercept, status = self._solve(samples, single)
         self._report(status, samples)
         self.coef_ = coef[0, :] if single else coef
         self.intercept_ = intercept[0] if single else intercept

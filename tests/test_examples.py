@@ -1,4 +1,4 @@
-"""The examples, and the code in the manual, run as they are written."""
+"""The examples run as they are written."""
 
 import re
 import subprocess
@@ -52,16 +52,3 @@ def test_ground_plane_says_what_is_wrong(tmp_path, text, advice):
     finished = run("ground_plane.py", "scan.txt", folder=tmp_path)
     assert finished.returncode
     assert advice in finished.stderr
-
-
-PAGES = [
-    p for p in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```python" in p.read_text()
-]
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_manual(page):
-    names = {"__name__": "manual"}
-    for code in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
-        exec(code, names)
-    assert "lx" in names

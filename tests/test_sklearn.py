@@ -1,5 +1,7 @@
 """The estimators, against scikit-learn's own and its checks."""
 
+from unittest import mock
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -16,6 +18,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import lsq_xp as lx
 from lsq_xp._arrays.libraries import to_numpy
+from lsq_xp._engine import engine
 from lsq_xp.sklearn import LinearRegression, RANSACRegressor, TLSRegressor
 
 from .support.classroom import lesson_data
@@ -92,6 +95,20 @@ def test_a_feature_repeated_from_another_zero_shares_its_coefficient(kind, targe
     with pytest.warns(LinAlgWarning, match="RANK_DEFICIENT"):
         estimator.fit(np.column_stack([X, X[:, 2] + 273.15, np.full(60, 0.1)]), y)
     assert_allclose(estimator.coef_, np.tile([1, -2, 1.5, 1.5, 0], (*targets, 1)), atol=0.01)
+
+
+def test_features_that_are_only_nearly_dependent_are_kept():
+    X, _ = table()
+    X[:, 1] = X[:, 0] + 1e-9 * X[:, 1]
+    fitted = LinearRegression().fit(X, np.column_stack([X @ COEF, X @ -COEF]))
+    assert_allclose(fitted.coef_, [COEF, -COEF], atol=1e-4)
+
+
+@pytest.mark.parametrize("kind", ESTIMATORS)
+def test_many_features_wait_for_no_compiler(kind):
+    X = np.random.default_rng(0).normal(size=(8000, 20))
+    with mock.patch.object(engine, "run_compiled", side_effect=AssertionError):
+        assert_allclose(seeded(kind).fit(X, X @ np.arange(20)).coef_, np.arange(20), atol=1e-12)
 
 
 def test_the_units_of_a_feature_do_not_matter():
