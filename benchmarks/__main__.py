@@ -10,7 +10,16 @@ for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
     os.environ.pop(variable, None)
 
 
-ON_THE_CPU = ["linear", "curves", "gradients", "robust", "scaling", "streaming", "accuracy", "success"]
+ON_THE_CPU = [
+    "linear",
+    "curves",
+    "gradients",
+    "robust",
+    "scaling",
+    "streaming",
+    "accuracy",
+    "success",
+]
 ON_REQUEST = ["sweep", "gpu"]
 
 

@@ -9,7 +9,6 @@ from functools import partial
 from typing import NamedTuple
 
 import cv2
-import lsq_xp.sklearn
 import numpy as np
 import open3d
 import scipy.linalg
@@ -19,6 +18,7 @@ import sklearn.linear_model
 import torch
 
 import lsq_xp as lx
+import lsq_xp.sklearn
 from tests.support import scenes
 
 CONFIDENCE = 0.999

@@ -113,7 +113,8 @@ class Chunks:
         def empty(name: str) -> Array:
             array = self.arrays[name]
             is_bare = not array.ndim and name not in self.rowless
-            shape = () if is_bare else (0, *map(lengths.get, self.axes[name][self.batch_axes :]))
+            own = [lengths[axis] for axis in self.axes[name][self.batch_axes :]]
+            shape = () if is_bare else (0, *own)
             return np.zeros_like(array._meta, shape=shape, subok=False)
 
         return function(**self.scalars, **{name: empty(name) for name in self.arrays})

@@ -5,7 +5,7 @@ A framework is imported here only once the caller has passed one of its arrays.
 
 import ctypes
 import sys
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager, ExitStack
 from functools import cache, partial
 from typing import Any, Literal
@@ -112,11 +112,11 @@ def address_of(array: Array) -> int:
     return int(array.data_ptr() if hasattr(array, "data_ptr") else array.data.ptr)
 
 
-def strides_of(array: Array) -> Sequence[int]:
+def strides_of(array: Array) -> tuple[int, ...]:
     """In bytes."""
     if hasattr(array, "data_ptr"):
         size = array.element_size()
-        return [stride * size for stride in array.stride()]
+        return tuple([stride * size for stride in array.stride()])
     return array.strides  # type: ignore[no-any-return]
 
 

@@ -62,6 +62,19 @@ def take_problems(xp: Namespace, tree: Tree, index: Array | slice) -> Tree:
     return map_arrays(take, tree)
 
 
+def repeat_problems(xp: Namespace, tree: Tree, times: int) -> Tree:
+    """Each problem so many times in a row. An array that all share stays as it is."""
+
+    def repeat(array: Array) -> Array:
+        count, *rest = array.shape
+        if 1 in (count, times):
+            return array
+        repeated = xp.broadcast_to(array[:, None, ...], (count, times, *rest))
+        return xp.reshape(repeated, (count * times, *rest))
+
+    return map_arrays(repeat, tree)
+
+
 def take_rows(tree: Tree, span: slice) -> Tree:
     return map_arrays(lambda array: array[:, span, ...], tree)
 

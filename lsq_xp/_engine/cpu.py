@@ -10,7 +10,7 @@ from .._arrays.aliases import Array, Device, Namespace
 from .._arrays.libraries import NUMPY, address_of
 from . import threads
 from .cache import load_numba_kernel
-from .launch import Launch, Start, row_major
+from .launch import Launch, Start, Strides, row_major
 from .printer import Printer
 from .record import SIZES, Record
 
@@ -21,9 +21,6 @@ _FIRST_LEVEL_CACHE = 32 * 1024
 _LARGEST_GROUP = 8
 
 _CACHE_LINE = 64
-import os
-
-PREFETCH = os.environ.get("PF", "1") == "1"
 
 
 class _Layout(NamedTuple):
@@ -32,7 +29,7 @@ class _Layout(NamedTuple):
     spacing: int | None
     """The elements from one lane to the next, where whole vectors can be moved."""
     streams: bool
-    """It is an input whose rows lie densely, so the next unit's are likely to follow this one's."""
+    """It is a tall input whose rows lie densely, so the next block follows this one."""
 
 
 Layouts = tuple[_Layout, ...]
@@ -66,18 +63,17 @@ class _NumbaPrinter(Printer):
         if self.split_rows:
             self.define("live_rows", f"smaller(rows - row, {self.width})")
             self.define("alive", "first(live_rows)")
-        # Only the first pass reads memory, unless each fetches a share of what the next unit needs.
+        # Only the first pass reads memory, unless each fetches a share of the next block.
         for line in self._lines_ahead()[number :: self.pass_count]:
             self.do(f"prefetch({line})")
 
     def _lines_ahead(self) -> list[str]:
         lines = []
         for k, (_, _, item, dtype) in enumerate(self.record.operands):
-            if self.layouts[k].streams and PREFETCH:
-                ahead = f"rows * down{k}" if self.split_rows else f"{self.width} * inner{k}"
+            if self.layouts[k].streams:
                 size = self.width * math.prod(item) * SIZES[dtype]
-                offsets = range(0, size, _CACHE_LINE)
-                lines += [f"at{k} + {ahead} + step * {size} + {offset}" for offset in offsets]
+                ahead = f"at{k} + rows * down{k} + step * {size}"
+                lines += [f"{ahead} + {offset}" for offset in range(0, size, _CACHE_LINE)]
         return lines
 
     def close_pass(self) -> None:
@@ -154,10 +150,11 @@ def kernel(table, scratch, start, stop):
 """
 
 
-def _layouts(launch: Launch, split_rows: bool) -> Layouts:
+@lru_cache(maxsize=1024)
+def _layouts(record: Record, strides: Strides, split_rows: bool, is_tall: bool) -> Layouts:
     layouts = []
-    for k, (_, per_row, item, dtype) in enumerate(launch.record.operands):
-        _, inner, down, *item_strides = launch.strides[k]
+    for k, (_, per_row, item, dtype) in enumerate(record.operands):
+        _, inner, down, *item_strides = strides[k]
         stride = inner if not split_rows else down if per_row else 0
         size, group = SIZES[dtype], math.prod(item)
         usual = zip(item, item_strides, row_major(item, size), strict=True)
@@ -165,8 +162,8 @@ def _layouts(launch: Launch, split_rows: bool) -> Layouts:
         spacing = stride // size if stride in (0, size) else None
         if is_dense and stride == group * size and 0 < group <= _LARGEST_GROUP:
             spacing = group
-        is_own = k < launch.record.input_count and not launch.record.shares_rows
-        streams = is_own and per_row and is_dense and down == group * size
+        is_own = k < record.input_count and not record.shares_rows
+        streams = is_own and is_tall and per_row and is_dense and down == group * size
         layouts.append(_Layout(spacing, streams))
     return tuple(layouts)
 
@@ -192,7 +189,8 @@ class Numba:
         vector_bytes = _vector_bytes()
         width = vector_bytes // SIZES[record.dtype]
         split_rows = rows >= _VECTORS_TO_SPLIT_ROWS * width
-        kernel, scratch_a_row = _compile(record, width, split_rows, _layouts(launch, split_rows))
+        layouts = _layouts(record, launch.strides, split_rows, launch.blocks > 1)
+        kernel, scratch_a_row = _compile(record, width, split_rows, layouts)
         scratch_bytes = scratch_a_row * (rows + width) + vector_bytes
         count = len(record.operands)
         template = NUMPY.array([0] * count + launch.numbers(), dtype="int64")

@@ -18,6 +18,7 @@ from .._arrays.trees import (
     put_problems,
     spans,
     take_problems,
+    where_problems,
 )
 from . import threads
 from .alone import lone_runner
@@ -35,6 +36,7 @@ COMPILERS: dict[str, Compiler] = {"numba": Numba(), "cuda": Cuda()}
 _HOST_PIECE, _DEVICE_PIECE = 2**15, 2**22
 _WIDEST_COLUMN_FORM, _WIDEST_EAGER_ON_HOST = 17, 5
 _MANY_PROBLEMS = 256
+_NEARLY_ALL = 0.7
 
 
 def _composed(xp: Namespace, kernel: Kernel, finish: Kernel, values: Any, rows: Any) -> Any:
@@ -179,6 +181,16 @@ class Engine:
             part = solve(self.for_subset(), *laid_out(take_problems(self.xp, arguments, index)))
             result = put_problems(result, chosen, index, part)
         return cast(Tree, laid_out(result))
+
+    def update(
+        self, chosen: Array, result: Tree, solve: Callable[..., Tree], *arguments: Any
+    ) -> Tree:
+        """`redo`, for a `solve` that may see any problem, and costs little more than a copy."""
+        count = int(self.xp.count_nonzero(chosen))
+        if not _NEARLY_ALL * chosen.shape[0] < count < chosen.shape[0]:
+            return self.redo(chosen, result, solve, *arguments)
+        new = self.redo(self.xp.ones_like(chosen), result, solve, *arguments)
+        return where_problems(self.xp, chosen, new, result)
 
     def in_batches(self, elements_each: int, solve: Callable[..., Tree], *arguments: Any) -> Tree:
         """Call `solve(engine, *arguments)` on few enough problems at a time to bound its memory."""

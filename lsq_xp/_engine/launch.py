@@ -1,13 +1,16 @@
 """What the two compilers share at run time: outputs, and the numbers that locate all operands."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
+from itertools import chain
 from typing import Any, NamedTuple, Protocol
 
 from .._arrays.aliases import Array, Device, Namespace
 from .._arrays.libraries import strides_of
 from .record import SIZES, Record
-from .signature import Call, Runner
+from .signature import Call, Operand, Runner
 
+Strides = tuple[tuple[int, ...], ...]
 Start = Callable[[list[Array]], None]
 """Runs a kernel on its inputs and outputs."""
 
@@ -26,11 +29,11 @@ class Launch(NamedTuple):
     blocks: int
     block_rows: int
     rows: int
-    strides: list[list[int]]
+    strides: Strides
 
     def numbers(self) -> list[int]:
         sizes = [self.outer, self.inner, self.blocks, self.block_rows, self.rows]
-        return sizes + [number for its in self.strides for number in its]
+        return [*sizes, *chain(*self.strides)]
 
 
 class Compiler(Protocol):
@@ -51,35 +54,50 @@ def row_major(shape: Sequence[int], size: int) -> list[int]:
     return strides[::-1]
 
 
+def _own_axes(operand: Operand, rows: int, blocks: int | None) -> tuple[int, ...]:
+    """Of an output, after the problems and candidates. `blocks` is None unless they are wanted."""
+    return ((rows,) if operand.per_row else () if blocks is None else (blocks,)) + operand.item
+
+
+@lru_cache(maxsize=1024)
+def _grid_strides(
+    record: Record, inputs: Strides, candidates: int | None, rows: int, blocks: int | None
+) -> Strides:
+    has_candidates = candidates is not None
+
+    def along_grid(all_strides: Sequence[int], *present: bool) -> tuple[int, ...]:
+        by_problem = next(strides := iter(all_strides))
+        by_candidate, down = [next(strides) if has else 0 for has in present]
+        across = (by_problem, by_candidate) if has_candidates else (0, by_problem)
+        return (*across, down, *strides)
+
+    found = [along_grid(its, *x[:2]) for x, its in zip(record.operands, inputs, strict=False)]
+    grid = (1,) if candidates is None else (1, candidates)
+    for output in record.operands[record.input_count :]:
+        strides = row_major(grid + _own_axes(output, rows, blocks), SIZES[output.dtype])
+        found.append(along_grid(strides, has_candidates, output.per_row or blocks is not None))
+    return tuple(found)
+
+
 def compiled_runner(
     compiler: Compiler, record: Record, call: Call, xp: Namespace, device: Device, blocked: bool
 ) -> Runner:
-    block_rows = compiler.block_rows(record) if call.rows > compiler.max_rows else call.rows
-    blocks = -(-call.rows // block_rows)
-    has_candidates = call.candidates is not None
-    grid = (call.problems,) if call.candidates is None else (call.problems, call.candidates)
-
-    def along_grid(all_strides: Sequence[int], shared: bool, *present: bool) -> list[int]:
-        strides = iter(all_strides)
-        by_problem = next(strides) * (not shared)
-        by_candidate, down = [next(strides) if has else 0 for has in present]
-        across = (by_problem, by_candidate) if has_candidates else (0, by_problem)
-        return [*across, down, *strides]
-
-    strides = [
-        along_grid(strides_of(array), array.shape[0] != call.problems, *operand[:2])
-        for operand, array in zip(call.operands, call.arrays, strict=True)
+    problems, candidates, rows = call.problems, call.candidates, call.rows
+    block_rows = compiler.block_rows(record) if rows > compiler.max_rows else rows
+    blocks = -(-rows // block_rows)
+    grid = (problems,) if candidates is None else (problems, candidates)
+    inputs = [
+        strides_of(array) if array.shape[0] == problems else (0, *strides_of(array)[1:])
+        for array in call.arrays
     ]
-    outputs = []
-    for _, per_row, item, dtype in record.operands[record.input_count :]:
-        down = (call.rows,) if per_row else (blocks,) if blocked else ()
-        outputs.append((shape := grid + down + item, getattr(xp, dtype)))
-        strides.append(
-            along_grid(row_major(shape, SIZES[dtype]), False, has_candidates, bool(down))
-        )
-
+    own = rows, blocks if blocked else None
+    strides = _grid_strides(record, tuple(inputs), candidates, *own)
+    outputs = [
+        (grid + _own_axes(output, *own), getattr(xp, output.dtype))
+        for output in record.operands[record.input_count :]
+    ]
     outer, inner = (1, *grid)[-2:]
-    launch = Launch(record, outer, inner, blocks, block_rows, call.rows, strides)
+    launch = Launch(record, outer, inner, blocks, block_rows, rows, strides)
     start = compiler.prepare(launch, xp, device)
 
     def run(arrays: list[Array]) -> tuple[Any, list[Array]]:

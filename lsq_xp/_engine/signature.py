@@ -9,11 +9,12 @@ go the opposite way.
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
 
-from .._arrays.aliases import Array
+from .._arrays.aliases import Array, DType
 from .._arrays.libraries import dtype_name
-from .._arrays.trees import common_length, is_array, rebuild
+from .._arrays.trees import rebuild
 
 Kernel = Callable[..., Any]
 Runner = Callable[[list[Array]], tuple[Any, list[Array]]]
@@ -84,35 +85,43 @@ class _Reader:
     def __init__(self) -> None:
         self.operands: list[Operand] = []
         self.arrays: list[Array] = []
-        self.lengths: dict[str, int] = {}
+        self.problems: set[int] = set()
+        self.candidates: set[int] = set()
+        self.rows: set[int] = set()
 
     def read(self, node: Any, per_candidate: bool, per_row: bool) -> Any:
+        if (shape := getattr(node, "shape", None)) is not None:
+            if per_candidate:
+                self.candidates.add(shape[1])
+            if per_row:
+                self.rows.add(shape[1 + per_candidate])
+            self.problems.add(shape[0])
+            self.arrays.append(node)
+            item = tuple(shape[1 + per_candidate + per_row :])
+            self.operands.append(found := _operand(per_candidate, per_row, item, node.dtype))
+            return found
         if isinstance(node, tuple):
             return Branch(type(node), tuple([self.read(x, per_candidate, per_row) for x in node]))
         if isinstance(node, Rows):
             return self.read(node.tree, per_candidate, True)
         if isinstance(node, Candidates):
             return self.read(node.tree, True, per_row)
-        if not is_array(node):
-            return node
-        axes = ("candidates",) * per_candidate + ("rows",) * per_row
-        for axis, length in zip(axes, node.shape[1:], strict=False):
-            # Compiled kernels trust these lengths with raw addresses.
-            if self.lengths.setdefault(axis, length) != length:
-                raise ValueError(f"The arrays of a kernel differ in their {axis}.")
-        item = tuple(node.shape[1 + len(axes) :])
-        self.arrays.append(node)
-        self.operands.append(Operand(per_candidate, per_row, item, dtype_name(node.dtype)))
-        return self.operands[-1]
+        return node
+
+
+@lru_cache(maxsize=1024, typed=True)
+def _operand(per_candidate: bool, per_row: bool, item: tuple[int, ...], dtype: DType) -> Operand:
+    return Operand(per_candidate, per_row, item, dtype_name(dtype))
 
 
 def describe(kernel: Kernel, arguments: tuple[Any, ...]) -> Call:
     reader = _Reader()
     skeleton = reader.read(arguments, False, False)
-    counts = {array.shape[0] for array in reader.arrays} - {1}
-    if len(counts) > 1:
-        raise ValueError("The arrays of a kernel differ in their number of problems.")
-    grid = common_length(counts), reader.lengths.get("candidates"), reader.lengths.get("rows", 1)
+    problems, candidates, rows = reader.problems - {1}, reader.candidates, reader.rows
+    # Compiled kernels trust these lengths with raw addresses.
+    if max(len(problems), len(candidates), len(rows)) > 1:
+        raise ValueError("The arrays of a kernel differ in their problems, candidates or rows.")
+    grid = min(problems, default=1), min(candidates, default=None), min(rows, default=1)
     return Call(kernel, skeleton, reader.operands, reader.arrays, *grid)
 
 

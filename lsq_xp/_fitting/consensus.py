@@ -72,6 +72,7 @@ def _find(
     evidence = Evidence(data, selection.weights, mask_in_use(engine, data, selection))
     pool = make_pool(engine, evidence.used, evidence.rows)
 
+    given = threshold is not None
     if threshold is None:
         some = evidence
         if evidence.rows > _ROWS_FOR_A_THRESHOLD:
@@ -91,20 +92,19 @@ def _find(
             admitted, chance.needed(engine, best, size, budget.confidence, fewest=1), xp.inf
         )
         scale = Scale(xp.where(found, threshold, xp.nan), frame.heaviest)
-        params, verdict, status, unsettled, is_fit = refit(
-            engine, model, params, evidence, scale, found
-        )
     else:
         scale = Scale(threshold, frame.heaviest)
         msac = given_threshold.make_judge(engine, model, evidence, scale, pool, budget)
-        best = search(engine, model, data, pool, msac, sound, budget)
-        params, notes = given_threshold.optimise_locally(engine, model, msac, best)
-        found = sound & (notes[:, 0] >= 0)
-        params, verdict, status, unsettled, is_fit = refit(
-            engine, model, params, evidence, scale, found
+        best, params, notes = given_threshold.search_and_optimise(
+            engine, model, pool, msac, sound, budget
         )
-        support = xp.maximum(best.notes[:, 0, 1], verdict.support)
-        needed = msac.needed_for(xp, support, size, budget.confidence)
+        found = sound & (notes[:, 0] >= 0)
+    params, verdict, status, unsettled, is_fit = refit(
+        engine, model, params, evidence, scale, found
+    )
+    if given:
+        proven = xp.maximum(notes[:, 1], verdict.support)
+        needed = msac._replace(proven=proven).needed(engine, best, size, budget.confidence)
 
     status = engine.redo(sound & ~found, status, _why_none, model, data, selection, status)
     status = first_status(

@@ -3,14 +3,14 @@
 from typing import Any, NamedTuple
 
 from .._arrays.aliases import Array, Namespace
-from .._arrays.trees import concatenate, map_arrays, take_rows
+from .._arrays.trees import concatenate, map_arrays, repeat_problems, take_rows
 from .._engine import Engine
 from .._kernels.rows import Selection, all_of, at_least
 from .._models.model import Model
 from .._models.sampling import Pool, gather
 from .refit import checked_fit
 from .scoring import Evidence, Scale, classify, score
-from .search import Best, Budget, chosen_first, preview_of, trials_needed
+from .search import Best, Budget, chosen_first, preview_of, search, trials_needed
 
 # A problem of many rows tries each candidate on this many first.
 _PREVIEW_ROWS, _FEWEST_TO_PREVIEW = 1024, 4096
@@ -35,6 +35,10 @@ class Msac(NamedTuple):
     heaviest_first: Array | None
     """The running total of the weights in that order, in units of the heaviest."""
     kept: tuple[int]
+    share: float = 1.0
+    """Of the trials that the leader's support asks for."""
+    proven: Array | None = None
+    """The support of a shape that was optimised."""
 
     def rate(
         self, engine: Engine, model: Model, params: Any, best: Best | None
@@ -55,7 +59,9 @@ class Msac(NamedTuple):
         return params, xp.where(usable[..., None], notes, -1.0)
 
     def needed(self, engine: Engine, best: Best, size: int, confidence: float) -> Array:
-        return self.needed_for(engine.xp, best.notes[:, 0, 1], size, confidence)
+        xp, support = engine.xp, best.notes[:, 0, 1]
+        support = support if self.proven is None else xp.maximum(support, self.proven)
+        return self.share * self.needed_for(xp, support, size, confidence)
 
     def needed_for(self, xp: Namespace, support: Array, size: int, confidence: float) -> Array:
         """A rival might have the same support in fewer, heavier rows."""
@@ -82,20 +88,26 @@ def make_judge(
     return Msac(evidence, preview, scale, pool.size, running, (kept,))
 
 
-def optimise_locally(engine: Engine, model: Model, judge: Msac, best: Best) -> tuple[Any, Array]:
-    """Refit the leaders a few times. The params and notes of the best, before or after."""
-    (kept,), few = judge.kept, -(-judge.kept[0] // 4)
+def search_and_optimise(
+    engine: Engine, model: Model, pool: Pool, judge: Msac, sound: Array, budget: Budget
+) -> tuple[Best, Any, Array]:
+    """Also gives the params and notes of the best shape, before or after a few refits."""
+    (kept,), few, data = judge.kept, -(-judge.kept[0] // 4), judge.evidence.data
+    # Large samples understate the support, and so overstate the trials. A refit corrects that.
+    best = search(engine, model, data, pool, judge._replace(share=1 / few), sound, budget)
     winner = _optimise_some(engine, model, judge, best, slice(1), take_rows(best[:2], slice(1)))
     stages = []
     if few > 1:
-        rivals = _has_rivals(engine, model, judge, take_rows(best[:2], slice(1, few)), winner[0])
-        stages.append((rivals, slice(1, few)))
+        informed = judge._replace(proven=winner[1][:, 0, 1])
+        best = search(engine, model, data, pool, informed, sound, budget, best)
+        rivals = _has_rivals(engine, model, judge, take_rows(best[:2], slice(few)), winner[0])
+        stages.append((rivals, slice(few)))
     if kept > few:
         stages.append((best.trials >= _LONG_SEARCH, slice(few, kept)))
     for wanted, which in stages:
         winner = engine.redo(wanted, winner, _optimise_some, model, judge, best, which, winner)
     params, notes = map_arrays(lambda array: array[:, 0, ...], winner)
-    return params, notes
+    return best, params, notes
 
 
 def _has_rivals(engine: Engine, model: Model, judge: Msac, leaders: Any, winner: Any) -> Array:
@@ -117,13 +129,7 @@ def _optimise_some(
 def _optimise(engine: Engine, model: Model, judge: Msac, leaders: Any, winner: Any) -> Any:
     xp, (count, kept, _) = engine.xp, leaders[1].shape
 
-    def for_each_leader(array: Array) -> Array:
-        if array.shape[0] == 1 or kept == 1:
-            return array
-        repeated = xp.broadcast_to(array[:, None, ...], (count, kept, *array.shape[1:]))
-        return xp.reshape(repeated, (count * kept, *array.shape[1:]))
-
-    evidence, scale = map_arrays(for_each_leader, (judge.preview or judge.evidence, judge.scale))
+    evidence, scale = repeat_problems(xp, (judge.preview or judge.evidence, judge.scale), kept)
     params = map_arrays(lambda x: xp.reshape(x, (count * kept, *x.shape[2:])), leaders[0])
     for widening in _WIDENINGS:
         wide = scale._replace(threshold=scale.threshold * widening)

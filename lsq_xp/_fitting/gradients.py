@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from .._arrays.aliases import Array
-from .._arrays.trees import map_arrays
+from .._arrays.trees import map_arrays, repeat_problems
 from .._kernels.rows import Selection
 from .._linalg.implicit import with_gradients
 from .._models.model import Model
@@ -15,15 +15,10 @@ def as_fit_to(call: FitCall, model: Model, inliers: Array, result: Any) -> Any:
     """`inliers` is ``(problems, rows)``, or ``(problems, slots, rows)`` for a result with slots."""
     xp, slots = call.inputs.xp, tuple(inliers.shape[:-1])
 
-    def for_each_slot(array: Array) -> Array:
-        if len(slots) == 1 or array.shape[0] == 1:
-            return array
-        return merged(xp.broadcast_to(array[:, None, ...], (*slots, *array.shape[1:])))
-
     def merged(array: Array) -> Array:
         return xp.reshape(array, (math.prod(slots), *array.shape[len(slots) :]))
 
-    data, weights = map_arrays(for_each_slot, (call.data, call.selection.weights))
+    data, weights = repeat_problems(xp, (call.data, call.selection.weights), math.prod(slots[1:]))
     selection = Selection(weights, merged(inliers))
     params, rss, _, status = call.solve(model.fit, data, selection)
     shown = map_arrays(merged, (result.params, result.rss))

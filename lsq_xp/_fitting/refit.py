@@ -54,7 +54,7 @@ def refit(
     for _ in range(MAX_REFITS):
         if not xp.any(state.active):
             break
-        state = engine.redo(state.active, state, _step, model, evidence, scale, state)
+        state = engine.update(state.active, state, _step, model, evidence, scale, state)
     return state
 
 

@@ -50,21 +50,29 @@ class Judge(Protocol):
 
 
 def search(
-    engine: Engine, model: Model, data: Any, pool: Pool, judge: Judge, sound: Array, budget: Budget
+    engine: Engine,
+    model: Model,
+    data: Any,
+    pool: Pool,
+    judge: Judge,
+    sound: Array,
+    budget: Budget,
+    best: Best | None = None,
 ) -> Best:
+    """Given the `best` of an earlier search, each problem goes on from where that one stopped."""
     xp, size = engine.xp, model.sample_size(data)
     table, rounds = Table(engine, budget.seed, 2 * budget.stream), _round_sizes(budget.max_trials)
-    best = _play(
-        engine.for_subset(), model, data, pool, judge, table.next(next(rounds), size), None
-    )
+    numbers = table.next(done := next(rounds), size)
+    if best is None:
+        best = _play(engine.for_subset(), model, data, pool, judge, numbers, None)
     active = sound
     for trials in rounds:
         active = active & ~has_enough(xp, best, judge.needed(engine, best, size, budget.confidence))
         if not xp.any(active):
             break
-        best = engine.redo(
-            active, best, _play, model, data, pool, judge, table.next(trials, size), best
-        )
+        due, numbers = active & (best.trials == done), table.next(trials, size)
+        best = engine.update(due, best, _play, model, data, pool, judge, numbers, best)
+        done += trials
     return best
 
 

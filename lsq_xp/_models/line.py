@@ -46,14 +46,18 @@ class LineParams(NamedTuple):
 
 
 def _residual(xp: Namespace, params: LineParams, data: Data) -> Column:
-    axis, point, rest, scale, _ = params
-    if len(axis) == 2:
-        moved = [x - origin for x, origin in zip(data[0], point, strict=True)]
-        normal = [axis[1], -axis[0]]
-        return xp.abs(dot(normal, moved) - dot(normal, rest))
+    if len(params.axis) == 2:
+        return xp.abs(_sideways(params, data))
     # In units of the data's size, the squares stay in range.
-    across = _across(params, data, 1.0 / scale)
-    return xp.sqrt(dot(across, across)) * scale
+    across = _across(params, data, 1.0 / params.scale)
+    return xp.sqrt(dot(across, across)) * params.scale
+
+
+def _sideways(params: LineParams, data: Data) -> Any:
+    """The signed distance in two dimensions."""
+    moved = [x - origin for x, origin in zip(data[0], params.point, strict=True)]
+    normal = [params.axis[1], -params.axis[0]]
+    return dot(normal, moved) - dot(normal, params.rest)
 
 
 def _across(params: LineParams, data: Data, shrink: Any) -> list[Any]:
@@ -113,7 +117,7 @@ class Line(FlatModel):
         return proposed
 
     def errors(self, xp: Namespace, params: Any, data: Data) -> list[Any]:
-        return _across(params, data, 1.0)
+        return [_sideways(params, data)] if len(params.axis) == 2 else _across(params, data, 1.0)
 
     def residual(self, xp: Namespace, params: Any, data: Data) -> Column:
         return _residual(xp, params, data)
