@@ -56,12 +56,12 @@ class _NumbaPrinter(Printer):
         self.lines.append("    " * self.indent + statement)
 
     def open_pass(self, number: int) -> None:
-        self.do("for step in loop(0, steps):")
+        steps = "step, live_rows in vectors(rows)" if self.split_rows else "step in loop(0, rows)"
+        self.do(f"for {steps}:")
         self.indent += 1
         self.define("spare", "scratch + step * step_bytes")
         self.define("row", f"step * {self.width if self.split_rows else 1}")
         if self.split_rows:
-            self.define("live_rows", f"smaller(rows - row, {self.width})")
             self.define("alive", "first(live_rows)")
         # Only the first pass reads memory, unless each fetches a share of the next block.
         for line in self._lines_ahead()[number :: self.pass_count]:
@@ -138,7 +138,6 @@ def body(table, scratch, start, stop):
         inner = (unit - line * groups) * {problems_a_step}
         live = smaller(inner_count - inner, {problems_a_step})
         rows = smaller(row_count - block * block_rows, block_rows)
-        steps = (rows + {rows_a_step} - 1) // {rows_a_step}
 {body}
 
 

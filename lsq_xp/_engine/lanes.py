@@ -136,6 +136,15 @@ class _Words:
         with cgutils.for_range(self._builder, stop.value, _raw(start)) as loop:
             yield _Integer(self._builder, loop.index)
 
+    def vectors(self, rows: _Integer) -> Iterator[tuple[_Integer, _Integer]]:
+        """Each step and its live rows. The body is emitted twice, so full steps need no mask."""
+        full = rows // self._width
+        for step in self.loop(0, full):
+            yield step, _Integer(self._builder, _raw(self._width))
+        left = rows - full * self._width
+        with self._builder.if_then(self._builder.icmp_signed(">", left.value, _raw(0))):
+            yield full, left
+
     def parameter(self, table: _Integer, number: int) -> _Integer:
         return _Integer(
             self._builder, self._builder.load(self._pointer(table + 8 * number, _INT64))
