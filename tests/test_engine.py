@@ -114,7 +114,7 @@ def test_a_kernel_cannot_branch_or_read_past_an_array():
     engine = engine_for(cpu.Numba())
     with pytest.raises(TypeError, match=r"xp\.where"):
         engine.run(lambda xp, x: x if x > 0 else -x, np.zeros(2))
-    with pytest.raises(ValueError, match="differ in their .* rows"):
+    with pytest.raises(ValueError, match="candidates or rows"):
         engine.run(lambda xp, x, y: total(xp, x * y), Rows(np.ones((2, 3))), Rows(np.ones((2, 4))))
 
 

@@ -141,3 +141,14 @@ def test_a_surveyed_patch(xp, public_data):
     points = np.load(public_data / "scans/georef_plane_patch.npz")["points"]
     normal = xp(lx.fit, lx.Plane(), points).check().params.normal
     assert_allclose(normal, [-0.00260357, 0.00161966, 0.9999953], atol=1e-8)
+
+
+def test_many_points_in_many_dimensions(xp):
+    rng = np.random.default_rng(0)
+    turn = np.linalg.qr(rng.normal(size=(20, 20))).Q
+    # The corners of a cross polytope spread alike in all directions.
+    corners = np.tile(np.vstack([np.eye(20), -np.eye(20)]), (30, 1)) * 0.1
+    clouds = np.stack([corners * [*[1] * 19, thickness] @ turn for thickness in (0.5, 1e-3, 0, 1)])
+    found = xp(lx.fit, lx.Plane(), clouds)
+    assert found.status.tolist() == [0, 0, 0, lx.Status.NOT_UNIQUE]
+    assert_allclose(abs(found.params.normal[:3]), abs(turn[[-1] * 3]), atol=30 * xp.eps)

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import lsq_xp as lx
 from lsq_xp import Status
 
-from .support.reference import assert_same_bits, exact_lstsq, noisy_system
+from .support.reference import assert_same_bits, exact_lstsq, noisy_system, with_singular_values
 
 
 def by_pinv(a, b):
@@ -241,3 +241,18 @@ def test_complex(xp, kind):
         exact_lstsq(a, b, options.get("weights"), mixing=mixing, ridge=options.get("ridge", 0)),
     )
     assert solved.rss.dtype == xp.dtype
+
+
+@pytest.mark.parametrize("shape", [(3, 7), (20, 45)])
+def test_wide_problems_at_every_condition_number(xp, shape):
+    rng, (rows, size) = np.random.default_rng(0), shape
+    conditions = xp.eps ** -np.linspace(0, 0.6, 9)
+    a = np.stack(
+        [with_singular_values(rng, size, np.geomspace(1, 1 / c, rows)).T for c in conditions]
+    )
+    x = (a.mT @ rng.normal(size=(9, rows, 1)))[..., 0]
+    found = xp(lx.lstsq, a, np.vecdot(a, x[:, None]))
+    assert np.all(np.abs(found.x - x).max(1) < 30 * xp.eps * conditions)
+    assert_array_equal(found.rank, rows)
+    assert_array_equal(found.status, lx.Status.RANK_DEFICIENT)
+    assert_allclose(found.rss, 0, atol=xp.eps**2)

@@ -103,11 +103,11 @@ def test_pivoting_puts_dependent_columns_last(xp):
 def test_solve_triangular(xp, lower, size, sides):
     rng = np.random.default_rng(0)
     triangle = np.tri(size, dtype=bool) if lower else np.tri(size, dtype=bool).T
-    r = rng.uniform(-1, 1, (4, size, size)) + size * np.eye(size)
-    b = rng.normal(size=(4, size, *sides))
-    expected = np.linalg.solve(r * triangle, b.reshape(4, size, -1)).reshape(b.shape)
+    r = rng.uniform(-1, 1, (9, size, size)) + size * np.eye(size)
+    b = rng.normal(size=(9, size, *sides))
+    expected = np.linalg.solve(r * triangle, b.reshape(9, size, -1)).reshape(b.shape)
     r[1, 1, 1], r[2, 1, 1] = 0, np.inf
-    b[3, 0], expected[1:] = np.nan, np.nan
+    b[3, 0], expected[1:4] = np.nan, np.nan
     x = xp(lx.solve_triangular, np.where(triangle, r, np.nan), b, lower=lower)
     assert_allclose(x, expected, atol=10 * xp.eps)
 
@@ -117,3 +117,46 @@ def test_solve_triangular(xp, lower, size, sides):
 )
 def test_solve_triangular_with_nothing_to_solve(xp, r_shape, b_shape):
     assert xp(lx.solve_triangular, np.ones(r_shape), np.ones(b_shape)).shape == b_shape
+
+
+@pytest.mark.parametrize("shape", [(8, 300, 30), (2, 2500, 4), (40, 20, 50), (2, 2100, 40)])
+def test_large_jobs_at_every_condition_number(xp, shape):
+    """Each matrix takes one round, two or Householder's method, whatever the others take."""
+    rng, (count, rows, size) = np.random.default_rng(0), shape
+    powers = np.resize([0, 0.05, 0.3, 0.45, 0.6, 1.2], max(count, 6))
+    sizes = [np.geomspace(1, xp.eps**power, min(rows, size)) for power in powers]
+    a = np.stack([with_singular_values(rng, max(rows, size), each) for each in sizes])
+    a = a.mT.copy() if rows < size else a
+    found = xp(lx.qr, a)
+    assert_factors(xp, a, *found)
+    r = xp(lx.qr, a, mode="r").R
+    assert_allclose(r.mT @ r, a.mT @ a, atol=20 * xp.eps)
+    a[0, -1, -1] = np.inf
+    spoilt = xp(lx.qr, a)
+    assert all(np.isnan(factor[0]).all() for factor in spoilt)
+    assert_same_bits(spoilt, found, slice(1, None))
+
+
+@pytest.mark.parametrize("shape", [(60, 40), (6, 20), (3, 40)])
+def test_each_pivot_is_the_longest_column_left(xp, shape):
+    rng = np.random.default_rng(0)
+    a = rng.normal(size=(4, *shape))
+    a[1] = a[1] * np.geomspace(1, xp.eps, shape[0])[:, None] ** 2
+    a[2] = a[2, :, :2] @ rng.normal(size=(2, shape[1]))
+    a[3] *= 10.0 ** rng.uniform(-6, 6, shape[1])
+    q, r, perm = xp(lx.pivoted_qr, a)
+    assert_array_equal(np.sort(perm), np.broadcast_to(np.arange(shape[1]), perm.shape))
+    for each in zip(np.take_along_axis(a, perm[:, None], 2), q, r, strict=True):
+        assert_factors(xp, *each)
+    left = np.cumsum(r[:, ::-1].astype(float) ** 2, axis=1)[:, ::-1] ** 0.5
+    noise = 50 * xp.eps * left[:, :1]
+    assert np.all(left <= np.linalg.diagonal(r)[..., None] * (1 + xp.eps**0.5) + noise)
+
+
+@pytest.mark.parametrize("count", [2, 9])
+def test_nan_off_the_diagonal_spoils_even_a_solution_of_zero(xp, count):
+    r = np.tile(np.eye(70), (count, 1, 1))
+    r[0, 0, -1] = np.inf
+    x = xp(lx.solve_triangular, r, np.zeros((count, 70)))
+    assert np.isnan(x[0]).all()
+    assert_array_equal(x[1:], 0)

@@ -20,6 +20,7 @@ _FIRST_LEVEL_CACHE = 32 * 1024
 # Picking lanes out of whole groups beats loading them one by one up to this group size.
 _LARGEST_GROUP = 8
 
+_MOST_ROWS_ACROSS = 512
 _CACHE_LINE = 64
 
 
@@ -87,7 +88,11 @@ class _NumbaPrinter(Printer):
         return f"{address}, {lanes}, {stored!r}, {self.layouts[operand].spacing}"
 
     def load(self, operand: int, position: tuple[int, ...]) -> str:
-        if (self.layouts[operand].spacing or 0) <= 1:
+        spacing, per_row = self.layouts[operand].spacing, self.record.operands[operand].per_row
+        if spacing == 1 and per_row and not self.split_rows:
+            # Each row is a stream of its own, and they are too many for the processor to follow.
+            self.do(f"prefetch({self.address(operand, position, 'row')} + {2 * _CACHE_LINE})")
+        if (spacing or 0) <= 1:
             return f"load({self._place(operand, position)}, 0)"
         in_group = NUMPY.ravel_multi_index(position, self.record.operands[operand].item)
         return f"load({self._place(operand, ())}, {in_group})"
@@ -174,6 +179,14 @@ def _compile(
     return load_numba_kernel(_NumbaPrinter(record, width, split_rows, layouts).source())
 
 
+def _lies_across(launch: Launch) -> bool:
+    """Whether the candidates are the columns of a matrix that is not too tall for the cache."""
+    inputs = zip(launch.record.operands[: launch.record.input_count], launch.strides, strict=False)
+    return launch.rows <= _MOST_ROWS_ACROSS and any(
+        x.per_candidate and x.per_row and strides[1] == SIZES[x.dtype] for x, strides in inputs
+    )
+
+
 class Numba:
     max_rows = 2048
 
@@ -187,7 +200,7 @@ class Numba:
         record, rows = launch.record, launch.block_rows
         vector_bytes = _vector_bytes()
         width = vector_bytes // SIZES[record.dtype]
-        split_rows = rows >= _VECTORS_TO_SPLIT_ROWS * width
+        split_rows = rows >= _VECTORS_TO_SPLIT_ROWS * width and not _lies_across(launch)
         layouts = _layouts(record, launch.strides, split_rows, launch.blocks > 1)
         kernel, scratch_a_row = _compile(record, width, split_rows, layouts)
         scratch_bytes = scratch_a_row * (rows + width) + vector_bytes

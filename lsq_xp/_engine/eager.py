@@ -10,6 +10,8 @@ from .signature import Call, Operand, Runner, fill, nest, split_results
 
 # Libraries are slow along a short contiguous axis, so with fewer rows the problems lie innermost.
 _FEW_ROWS = 128
+# Their operations are mostly on one value a problem, which takes larger pieces to be worth a call.
+_SHORT_PIECE = 2**17
 
 
 def eager_runner(
@@ -28,12 +30,13 @@ def _run(
     given: list[Array],
 ) -> tuple[Any, list[Array]]:
     """`piece` is the number of elements that one column should have at a time."""
+    is_short = call.rows < _FEW_ROWS and call.candidates is None
+    piece = max(piece, _SHORT_PIECE) if is_short else piece
     # Very many columns would outgrow the memory that the piece size allows for.
     piece = max(piece * 64 // max(call.columns, 64), 1024)
     rows = min(call.rows, piece) if blocked else call.rows
     candidates = min(call.candidates or 1, max(piece // rows, 1))
     axis = 1 if call.candidates is None else 2
-    is_short = call.rows < _FEW_ROWS and call.candidates is None
     skeleton = None
 
     def run_piece(problems: slice, some: slice, block: slice) -> tuple[Array, ...]:

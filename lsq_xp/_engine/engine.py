@@ -6,7 +6,15 @@ from typing import Any, Self, cast
 
 from .._arrays.aliases import Array, Device, DType, Namespace
 from .._arrays.inputs import Inputs
-from .._arrays.libraries import NUMPY, all_true, dtype_name, has_float64, memory_of, real_dtype
+from .._arrays.libraries import (
+    NUMPY,
+    all_true,
+    dtype_name,
+    has_float64,
+    library_name,
+    memory_of,
+    real_dtype,
+)
 from .._arrays.options import current_fuse
 from .._arrays.shapes import contiguous
 from .._arrays.trees import (
@@ -90,6 +98,14 @@ class Engine:
             return self.dtype
         widest = self.xp.complex128 if self.is_complex else self.xp.float64
         return self.xp.dtype(widest) if isinstance(widest, type) else widest
+
+    @property
+    def product_dtype(self) -> DType:
+        """For matrix products, which other libraries may be set to round coarsely in float32."""
+        return self.dtype if library_name(self.xp) == "numpy" else self.widest_dtype
+
+    def in_dtype(self, dtype: DType) -> Self:
+        return self if dtype == self.dtype else replace(self, dtype=dtype)
 
     def suits_columns(self, count: int) -> bool:
         """Whether column form beats matrix products on so many columns."""

@@ -53,7 +53,7 @@ class FitCall:
         extras: Mapping[str, ArrayLike | None],
         nan_policy: str,
         *,
-        passes: int,
+        passes: int = 1,
     ) -> Self:
         """`passes` is about how many times over the call will read the data."""
         check_model(model, len(data))
@@ -77,7 +77,16 @@ class FitCall:
             flat = from_anchor(flat, lost, anchor)
         elements = sum(math.prod(array.shape[1:]) for array in flat)
         threshold = flatten(xp, threshold, batch, 0)
-        return cls(inputs, passes * elements, batch, rows, flat, selection, threshold, anchor)
+        return cls(
+            inputs,
+            max(passes, model.passes) * elements,
+            batch,
+            rows,
+            flat,
+            selection,
+            threshold,
+            anchor,
+        )
 
     def solve(self, solve: Callable[..., Any], *arguments: Any) -> Any:
         return on_values(self.inputs, self.elements, solve, *arguments)

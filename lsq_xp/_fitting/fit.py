@@ -83,7 +83,7 @@ def fit(
     """
     absolute_weights = check_flag("absolute_weights", absolute_weights)
     with quietly():
-        call = FitCall.open(model, data, {"weights": weights, "where": where}, nan_policy, passes=1)
+        call = FitCall.open(model, data, {"weights": weights, "where": where}, nan_policy)
         fitted = call.solve(model.fit, call.data, call.selection)
         if call.wants_gradients:
             own = fitted.params, fitted.rss, fitted.status

@@ -1,12 +1,12 @@
 """Back substitution, in column form and in matrix form."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from . import Array, Namespace, Value
 from .matrices import identity_like
 from .rows import dot
 
-_LARGEST_DIRECT = 64
+LARGEST_DIRECT = 64
 
 
 def back_substitute(
@@ -58,32 +58,52 @@ def cholesky_rows(xp: Namespace, upper: Sequence[Sequence[Value]]) -> list[list[
     return rows
 
 
+def _halves(size: int, largest: int) -> tuple[slice, slice]:
+    """Cut so that all the smallest blocks but one have the same size."""
+    half = -(-size // (2 * largest)) * largest
+    return slice(0, half), slice(half, size)
+
+
+def solve_by_halves(
+    xp: Namespace, r: Array, b: Array, lower: bool, direct: Callable[..., Array], largest: int
+) -> Array:
+    """`direct` solves triangles up to the `largest` size. The other triangle goes only to it."""
+    if r.shape[-1] <= largest:
+        return direct(r, b)
+    step = 1 if lower else -1
+    first, last = _halves(r.shape[-1], largest)[::step]
+    known = solve_by_halves(xp, r[:, first, first], b[:, first, :], lower, direct, largest)
+    b = b[:, last, :] - r[:, last, first] @ known
+    rest = solve_by_halves(xp, r[:, last, last], b, lower, direct, largest)
+    return xp.concat([known, rest][::step], axis=1)
+
+
 def solve_upper(xp: Namespace, r: Array, b: Array) -> Array:
     """Solve stacks of upper triangular systems, whose diagonals must have no zero."""
-    size = r.shape[-1]
-    if size == 0 or 0 in b.shape:
+    if 0 in b.shape:
         return b
-    if size <= _LARGEST_DIRECT:
-        # Elimination finds nothing to do below the diagonal, which leaves back substitution.
-        return xp.linalg.solve(r, b)
-    half = size // 2
-    lower = solve_upper(xp, r[:, half:, half:], b[:, half:, :])
-    upper = solve_upper(xp, r[:, :half, :half], b[:, :half, :] - r[:, :half, half:] @ lower)
-    return xp.concat([upper, lower], axis=1)
+    # Elimination finds nothing to do below the diagonal, which leaves back substitution.
+    return solve_by_halves(xp, r, b, False, xp.linalg.solve, LARGEST_DIRECT)
 
 
 def solve_lower(xp: Namespace, r: Array, b: Array) -> Array:
     return xp.flip(solve_upper(xp, xp.flip(r, axis=(1, 2)), xp.flip(b, axis=1)), axis=1)
 
 
-def invert_upper(xp: Namespace, r: Array) -> Array:
-    size = r.shape[-1]
-    if size <= _LARGEST_DIRECT:
-        return solve_upper(xp, r, xp.broadcast_to(identity_like(xp, r), r.shape))
-    half = size // 2
-    first = invert_upper(xp, r[:, :half, :half])
-    last = invert_upper(xp, r[:, half:, half:])
-    corner = -(first @ r[:, :half, half:]) @ last
-    zeros = xp.zeros_like(r[:, half:, :half])
+def invert_by_halves(
+    xp: Namespace, r: Array, direct: Callable[[Array], Array], largest: int
+) -> Array:
+    if r.shape[-1] <= largest:
+        return direct(r)
+    top, bottom = _halves(r.shape[-1], largest)
+    first, last = (invert_by_halves(xp, r[:, at, at], direct, largest) for at in (top, bottom))
+    corner, zeros = -(first @ r[:, top, bottom]) @ last, xp.zeros_like(r[:, bottom, top])
     rows = [xp.concat([first, corner], axis=2), xp.concat([zeros, last], axis=2)]
     return xp.concat(rows, axis=1)
+
+
+def invert_upper(xp: Namespace, r: Array) -> Array:
+    def direct(r: Array) -> Array:
+        return solve_upper(xp, r, xp.broadcast_to(identity_like(xp, r), r.shape))
+
+    return invert_by_halves(xp, r, direct, LARGEST_DIRECT)

@@ -8,46 +8,35 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from .._arrays.aliases import Array, Namespace
-from .._arrays.libraries import cholesky
 from .._arrays.trees import concatenate
 from .._engine import Engine
 from .._kernels.certificate import condition_limit, in_range, offset_rounding
 from .._kernels.matrices import adjoint, identity_like, peaks, squares
-from .._kernels.triangular import invert_upper
 from .system import Attempt, Solution, System, full_rank, slab_rows, slab_size, slabs
+from .triangles import cholesky_of_scaled
 
 # The Gram matrix is itself off by several roundings.
 _SAFETY = 8
 _SIDES_A_COLUMN = 32
 
 
-def cholesky_of_scaled(xp: Namespace, gram: Array) -> tuple[Array, Array, Array]:
-    """The R factor of the columns at unit length, their lengths, and whether both are sound."""
-    diagonal = xp.abs(xp.linalg.diagonal(gram))
-    identity = identity_like(xp, gram)
-    sound = xp.all(in_range(xp, diagonal), axis=1)
-    lengths = xp.where(sound[:, None], xp.sqrt(diagonal), 1.0)
-    scaled = gram / (lengths[:, :, None] * lengths[:, None, :])
-    r = adjoint(xp, cholesky(xp, xp.where(sound[:, None, None], scaled, identity)))
-    sound = sound & xp.all(xp.abs(xp.linalg.diagonal(r)) > 0, axis=1)
-    return xp.where(sound[:, None, None], r, identity), lengths, sound
+def gram_slack(xp: Namespace, gram: Array, lengths: Array) -> Array:
+    """How independent columns of unit length must be, for one refinement to be enough."""
+    scaled = xp.abs(gram) / (lengths[:, :, None] * lengths[:, None, :])
+    largest = xp.sqrt(xp.max(xp.sum(scaled, axis=2), axis=1, keepdims=True))
+    return largest * _SAFETY * float(xp.finfo(gram.dtype).eps) ** (1 / 3)
 
 
 def _inverse_root(engine: Engine, system: System, gram: Array) -> tuple[Array, Array]:
     """L with ``L L^H = gram^-1``, and whether the problem is conditioned well enough."""
     xp, size = engine.xp, gram.shape[2]
-    r, lengths, sound = cholesky_of_scaled(xp, gram)
-    inverse = invert_upper(xp, r)
-    scaled = xp.abs(gram) / (lengths[:, :, None] * lengths[:, None, :])
-    largest = xp.sqrt(xp.max(xp.sum(scaled, axis=2), axis=1, keepdims=True))
-    slack = largest * _SAFETY * float(xp.finfo(gram.dtype).eps) ** (1 / 3)
-
+    _, inverse, lengths, sound = cholesky_of_scaled(engine, gram)
     margin = 1 / condition_limit(engine.eps, system.selection.weights is not None)
     if system.rule.rtol is not None:
         margin = margin + system.rule.rtol[:, None] * 2 * size**0.5
     if not system.rule.scale_columns:
         margin = margin * xp.max(lengths, axis=1, keepdims=True) / lengths
-    slack = slack + margin
+    slack = gram_slack(xp, gram, lengths) + margin
     if system.offsets is not None:
         offsets = xp.abs(system.offsets)
         slack = slack + offset_rounding(engine.eps, offsets, lengths[:, :1]) / lengths

@@ -13,7 +13,7 @@ from .._kernels.triangular import invert_rows, solve_rows
 from .frame import Data, Frame, weigh_in_frame
 from .reduction import then_finish
 
-MAX_ITERATIONS = 200
+TYPICAL_PASSES, MAX_ITERATIONS = 8, 200
 _UNDETERMINED = 1e-3
 
 

@@ -1,48 +1,56 @@
 """The ways to a QR factorisation. Each takes a stack, and returns Q and R."""
 
-from collections.abc import Callable
 from typing import Any
 
 from .._arrays.aliases import Array, Namespace
 from .._arrays.libraries import r_only
 from .._engine import Engine, Rows
-from .._kernels import Column, Value
+from .._kernels import Column
 from .._kernels.certificate import in_range
 from .._kernels.gram_schmidt import classical, modified, q_columns, r_rows
-from .._kernels.matrices import adjoint, identity_like, peaks, power_of_two, squares
+from .._kernels.matrices import adjoint, peaks, power_of_two
 from .._kernels.rows import all_of
-from .._kernels.triangular import back_substitute, solve_lower
-from .gram import cholesky_of_scaled
 from .reduction import as_they_are, condense_columns
 from .system import block_rows
+from .tall import Attempt, ByKernels, ByProducts, in_rounds, no_columns
 
 Factors = tuple[Array, Array]
 # Orthogonalising twice fails only for a column within a few roundings of the earlier ones.
 _ROUNDINGS = 256
-# A second factor this close to the identity proves that the first Q was well conditioned.
-_NEAR_IDENTITY = 0.05
+# Cholesky QR pays from so many rows a column on, and so many products in all.
+_TALL, _SMALL_JOB = 1.5, 2**20
 _LARGE = 2.0**-20
 
 
 def automatic(engine: Engine, a: Array, mode: str) -> Factors:
     _, rows, size = a.shape
-    needs_more_columns = rows < size or (mode == "complete" and rows > size)
-    worthwhile = engine.beats_lapack or not engine.on_host
-    if needs_more_columns or not (engine.suits_columns(size + 1) and worthwhile):
+    is_large = not engine.on_host or engine.problems * rows * size * size >= _SMALL_JOB
+    in_columns = engine.suits_columns(size + 1) and (engine.beats_lapack or not engine.on_host)
+    has_spare_digits = engine.dtype != engine.widest_dtype
+    if mode == "complete" and rows > size:
         return householder(engine, a, mode)
-    if not engine.is_tall(rows):
+    if rows < size and is_large:
+        q, r, certified = engine.in_batches(rows * size, _wide, a, mode)
+    elif rows >= size and in_columns and not engine.is_tall(rows):
         q, r, certified = _gram_schmidt(engine, a, "auto", mode)
-    elif mode == "r":
+    elif in_columns and rows >= size and mode == "r":
         condensed = condense_columns(engine, as_they_are, (Rows(a),), size - 1)
-        q, r, certified = _gram_schmidt(engine, condensed, "auto", mode)
-        q = _no_columns(engine, a)
+        q, (_, r, certified) = no_columns(engine, a), _gram_schmidt(engine, condensed, "auto", mode)
+    elif in_columns and rows >= size and engine.compiler:
+        q, r, certified = in_rounds(engine, a, ByKernels(), with_q=True)
+    elif is_large and (rows >= _TALL * size or has_spare_digits or not engine.on_host):
+        q, r, certified = _by_products(engine, a, mode)
     else:
-        q, r, certified = _twice(engine, a, _r_by_blocks, _divide_rows)
+        return householder(engine, a, mode)
     return engine.redo_unless(certified, (q, r), householder, a, mode)
 
 
 def householder(engine: Engine, a: Array, mode: str) -> Factors:
     """The library's own, which loops over the matrices."""
+    return engine.in_batches(a.shape[1] * a.shape[2], _householder, a, mode)
+
+
+def _householder(engine: Engine, a: Array, mode: str) -> Factors:
     xp, (_, rows, size) = engine.xp, a.shape
     a, finite, peak = _without_non_finite(xp, a)
     # LAPACK's reflections overflow just below the top of the range.
@@ -55,7 +63,7 @@ def householder(engine: Engine, a: Array, mode: str) -> Factors:
     if rows > block_rows(size):
         # Sums over so many rows would drift in float32.
         a = xp.astype(a, engine.widest_dtype, copy=False)
-    q, r = (_no_columns(engine, a), r_only(xp, a)) if mode == "r" else xp.linalg.qr(a, mode=mode)
+    q, r = (no_columns(engine, a), r_only(xp, a)) if mode == "r" else xp.linalg.qr(a, mode=mode)
     q, r = (xp.astype(factor, engine.dtype, copy=False) for factor in (q, r))
     diagonal = xp.real(xp.linalg.diagonal(r))
     signs = xp.where(diagonal < 0, -1.0, xp.ones_like(diagonal))
@@ -64,9 +72,8 @@ def householder(engine: Engine, a: Array, mode: str) -> Factors:
         signs = xp.concat([signs, ones], axis=1)
     signs = xp.where(finite[:, None], signs, xp.nan)
     # Adding zero turns the -0.0 below the diagonal back into 0.0.
-    return q if mode == "r" else q * signs[:, None, :], r * (signs * units[:, None])[
-        :, :, None
-    ] + 0.0
+    r = r * (signs * units[:, None])[:, :, None] + 0.0
+    return q if mode == "r" else q * signs[:, None, :], r
 
 
 def gram_schmidt(engine: Engine, a: Array, mode: str, method: str) -> Factors:
@@ -75,13 +82,27 @@ def gram_schmidt(engine: Engine, a: Array, mode: str, method: str) -> Factors:
 
 
 def cholesky_twice(engine: Engine, a: Array, mode: str) -> Factors:
-    q, r, certified = _twice(engine, a, _r_by_cholesky, _divide_matrix)
-    factors = (_no_columns(engine, a) if mode == "r" else q), r
-    return engine.redo_unless(certified, factors, householder, a, mode)
+    q, r, certified = _by_products(engine, a, mode, twice=True)
+    return engine.redo_unless(certified, (q, r), householder, a, mode)
 
 
-def _no_columns(engine: Engine, a: Array) -> Array:
-    return engine.xp.empty((*a.shape[:2], 0), dtype=engine.dtype, device=engine.device)
+def _by_products(engine: Engine, a: Array, mode: str, twice: bool = False) -> Attempt:
+    size = a.shape[1] * a.shape[2]
+    return engine.in_batches(size, in_rounds, a, ByProducts(), mode != "r", twice)
+
+
+def product(engine: Engine, left: Array, right: Array) -> Array:
+    xp = engine.xp
+    left, right = (xp.astype(each, engine.product_dtype, copy=False) for each in (left, right))
+    return xp.astype(left @ right, engine.dtype, copy=False)
+
+
+def _wide(engine: Engine, a: Array, mode: str) -> Attempt:
+    """The first columns make Q, which spans all the others."""
+    xp, rows = engine.xp, a.shape[1]
+    q, square = automatic(engine, a[..., :rows], "reduced")
+    r = xp.concat([square, product(engine, adjoint(xp, q), a[..., rows:])], axis=2)
+    return no_columns(engine, a) if mode == "r" else q, r, xp.all(xp.isfinite(r), axis=(1, 2))
 
 
 def _without_non_finite(xp: Namespace, a: Array) -> tuple[Array, Array, Array]:
@@ -104,7 +125,7 @@ def _orthogonalise(xp: Namespace, columns: list[Column], method: str, with_q: bo
     return Rows(q_columns(xp, found) if with_q else []), r_rows(xp, found), all_of(checks)
 
 
-def _gram_schmidt(engine: Engine, a: Array, method: str, mode: str) -> tuple[Array, Array, Array]:
+def _gram_schmidt(engine: Engine, a: Array, method: str, mode: str) -> Attempt:
     q, r, certified = engine.run(_orthogonalise, Rows(a), method, mode != "r")
     return q, engine.xp.astype(r, engine.dtype, copy=False), certified
 
@@ -116,50 +137,3 @@ def _rescaled_gram_schmidt(engine: Engine, a: Array, mode: str, method: str) -> 
     q, r, _ = _gram_schmidt(engine, a / units, method, mode)
     spoilt = xp.where(finite[:, None, None], xp.ones_like(units[:, :, :1]), xp.nan)
     return q * spoilt, r * units * spoilt
-
-
-def _twice(
-    engine: Engine,
-    a: Array,
-    find_r: Callable[[Engine, Array], Array],
-    divide: Callable[[Engine, Array, Array], Array],
-) -> tuple[Array, Array, Array]:
-    """Substitution gives ``a = q r`` whatever r is, and a second round makes q orthonormal."""
-    xp = engine.xp
-    first = find_r(engine, a)
-    q = divide(engine, a, first)
-    second = find_r(engine, q)
-    distance = xp.sum(squares(xp, second - identity_like(xp, second), 2), axis=1)
-    r = xp.astype(second, engine.widest_dtype) @ xp.astype(first, engine.widest_dtype)
-    return divide(engine, q, second), xp.astype(r, engine.dtype), distance < _NEAR_IDENTITY**2
-
-
-def _r_by_blocks(engine: Engine, a: Array) -> Array:
-    condensed = condense_columns(engine, as_they_are, (Rows(a),), a.shape[2] - 1)
-    return _gram_schmidt(engine, condensed, "auto", "r")[1]
-
-
-def _substitute_rows(xp: Namespace, columns: list[Column], r: list[list[Value]]) -> Rows:
-    """``x r = columns`` is an upper triangular system once everything is in reverse order."""
-    flipped = [row[::-1] for row in r[::-1]]
-    diagonal = [row[k] for k, row in enumerate(flipped)]
-    return Rows(back_substitute(flipped, columns[::-1], diagonal)[::-1])
-
-
-def _divide_rows(engine: Engine, a: Array, r: Array) -> Array:
-    return engine.run_blocks(_substitute_rows, Rows(a), r)
-
-
-def _r_by_cholesky(engine: Engine, a: Array) -> Array:
-    xp = engine.xp
-    a = xp.astype(a, engine.widest_dtype, copy=False)
-    r, lengths, sound = cholesky_of_scaled(xp, adjoint(xp, a) @ a)
-    # Where there is no factor, any that is regular and fails the certificate will do.
-    return r * xp.where(sound[:, None], lengths, 2.0)[:, None, :]
-
-
-def _divide_matrix(engine: Engine, a: Array, r: Array) -> Array:
-    xp = engine.xp
-    a = _without_non_finite(xp, xp.astype(a, r.dtype, copy=False))[0]
-    q = solve_lower(xp, xp.matrix_transpose(r), xp.matrix_transpose(a))
-    return xp.astype(xp.matrix_transpose(q), engine.dtype)

@@ -5,6 +5,7 @@ from functools import reduce
 from typing import Any
 
 from .._arrays.aliases import Array, Namespace
+from .._arrays.libraries import all_true, has_float64
 from .._arrays.status import Status
 from .._arrays.trees import arrays_in, spans, take_rows
 from .._engine import Engine, Rows
@@ -15,6 +16,7 @@ from .._kernels.rows import Selection, flat_columns
 from .frame import Data, Frame, Stages, weighted_columns
 from .reduction import condense_columns, reduce_slabs
 from .system import block_rows
+from .tall import ByProducts, in_rounds
 
 # Singular values that differ by fewer roundings of the largest count as equal.
 TIE = 32
@@ -66,19 +68,34 @@ def r_of_stages(
 ) -> Array:
     """A square R factor of the weighted columns, in the widest dtype. Zero for unsound data."""
     xp, width, rows = engine.xp, stages.width, next(arrays_in(data)).shape[1]
+
+    def cleaned(piece: Array) -> Array:
+        sound = frame.status == Status.OK
+        return piece if all_true(sound) else xp.where(sound[:, None, None], piece, 0.0)
+
     if engine.suits_columns(width) and rows > block_rows(width):
         arguments = stages, frame, Rows(data), Rows(selection)
-        pieces: Any = [condense_columns(engine, weighted_columns, arguments, width - 1, 2)]
+        pieces: Any = [cleaned(condense_columns(engine, weighted_columns, arguments, width - 1, 2))]
     else:
-        step = max(8 * engine.piece // width, block_rows(width))
-        pieces = (
-            engine.run_blocks(_as_rows, stages, frame, Rows(take_rows((data, selection), span)))
-            for span in spans(rows, step)
-        )
-    sound = (frame.status == Status.OK)[:, None, None]
-    cleaned = (xp.where(sound, piece, 0.0) for piece in pieces)
-    widened = (xp.astype(piece, engine.widest_dtype, copy=False) for piece in cleaned)
+        step = max(32 * engine.piece // width, block_rows(width))
+        parts = (Rows(take_rows((data, selection), span)) for span in spans(rows, step))
+        written = (engine.run_blocks(_as_rows, stages, frame, part) for part in parts)
+        pieces = (_shrunk(engine, cleaned(piece)) for piece in written)
+    widened = (xp.astype(piece, engine.widest_dtype, copy=False) for piece in pieces)
     return reduce_slabs(xp, ((piece, piece[..., :0]) for piece in widened)).r
+
+
+def _shrunk(engine: Engine, piece: Array) -> Array:
+    """The R factor in place of many rows, unless their long sums would drift in float32."""
+    if piece.shape[1] <= block_rows(piece.shape[2]) or not has_float64(engine.xp, engine.device):
+        return piece
+    _, r, certified = in_rounds(engine, piece, ByProducts(), with_q=False)
+    return engine.redo_unless(certified, r, _r_by_householder, piece)
+
+
+def _r_by_householder(engine: Engine, rows: Array) -> Array:
+    wide = engine.xp.astype(rows, engine.widest_dtype, copy=False)
+    return engine.xp.astype(reduce_slabs(engine.xp, [(wide, wide[..., :0])]).r, rows.dtype)
 
 
 def singular(engine: Engine, r: Array, *, complete: bool) -> tuple[Array, Array]:
@@ -89,7 +106,7 @@ def singular(engine: Engine, r: Array, *, complete: bool) -> tuple[Array, Array]
     xp, (count, rows, size) = engine.xp, r.shape
     order = xp.argsort(-lengths(xp, r, 1), axis=1)[:, None, :]
     r = xp.take_along_axis(r, order, axis=2)
-    r = reduce_slabs(xp, [(r, r[..., :0])]).r
+    r = _r_by_householder(engine, r)
     _, sizes, vh = xp.linalg.svd(r, full_matrices=complete)
     zeros = xp.zeros((count, size - rows), dtype=sizes.dtype, device=engine.device)
     return xp.concat([sizes, zeros], axis=1), xp.take_along_axis(

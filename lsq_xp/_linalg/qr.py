@@ -12,8 +12,8 @@ from .._arrays.libraries import quietly
 from .._arrays.shapes import Shape, check_matrix, check_unmasked, flatten, unflatten
 from .._arrays.tracing import traceable
 from .._engine import Engine, on_values, with_shortcuts
-from .._kernels.householder import eliminate
 from .._kernels.matrices import positions
+from .._kernels.pivoting import exact_order, order_by_cholesky
 from . import orthogonal
 from .chunked import over_matrices
 from .gradients import qr_gradients
@@ -22,6 +22,8 @@ Mode = Literal["reduced", "complete", "r"]
 Method = Literal["auto", "householder", "cgs", "mgs", "cgs2", "cholqr2"]
 # 16 GiB in float64, or one matrix of 46,340 rows.
 MAX_COMPLETE_ELEMENTS = 2**31
+# Wider matrices would have a Gram matrix far larger than themselves.
+_WIDEST_GRAM = 8
 
 
 class QRResult(NamedTuple):
@@ -118,10 +120,13 @@ def pivoted_qr(a: ArrayLike, /, *, mode: Mode = "reduced") -> PivotedQRResult:
     """
     with quietly():
         inputs, batch, a = _open(a, mode)
-        xp, perm = inputs.xp, on_values(inputs, a.shape[1] * a.shape[2], _find_order, a)
-        if 0 not in a.shape:
-            a = xp.take_along_axis(a, perm[:, None, :], axis=2)
-        result = PivotedQRResult(*_with_gradients(inputs, a, mode, "auto"), perm)
+        xp, (_, rows, size) = inputs.xp, a.shape
+        if mode == "complete" or 0 in a.shape or inputs.wants_gradients(a):
+            perm = on_values(inputs, rows * size, _pivoted, a, "r").perm
+            a = a if 0 in a.shape else xp.take_along_axis(a, perm[:, None, :], axis=2)
+            result = PivotedQRResult(*_with_gradients(inputs, a, mode, "auto"), perm)
+        else:
+            result = on_values(inputs, rows * size, _pivoted, a, mode)
         return inputs.give_back(unflatten(xp, result, batch))
 
 
@@ -154,10 +159,14 @@ def _with_gradients(inputs: Inputs, a: Array, mode: str, method: str) -> QRResul
     return QRResult(q[..., :0] if mode == "r" else q, r)
 
 
-def _find_order(engine: Engine, a: Array) -> Array:
+def _pivoted(engine: Engine, a: Array, mode: str) -> PivotedQRResult:
     # The R factor has the same column lengths and angles as the matrix, and fewer rows.
-    r = _factor(engine, a, "r", "auto").R
-    return engine.in_batches(r.shape[1] * r.shape[2], _pivot_order, r)
+    q, r = _factor(engine, a, mode, "auto")
+    perm = engine.in_batches(r.shape[1] * r.shape[2], _pivot_order, r)
+    if 0 in r.shape:
+        return PivotedQRResult(q, r, perm)
+    turn, r = _factor(engine, engine.xp.take_along_axis(r, perm[:, None, :], axis=2), mode, "auto")
+    return PivotedQRResult(q if mode == "r" else orthogonal.product(engine, q, turn), r, perm)
 
 
 def _factor(engine: Engine, a: Array, mode: str, method: str) -> QRResult:
@@ -185,7 +194,11 @@ def _pivot_order(engine: Engine, r: Array) -> Array:
     numbers = positions(xp, r, 2)
     if 0 in r.shape:
         return xp.zeros((count, 1), dtype=numbers.dtype, device=engine.device) + numbers
-    order = eliminate(xp, xp.where(xp.isfinite(r), r, 0.0), size).order
+    if size > _WIDEST_GRAM * rows:
+        order = exact_order(xp, r)
+    else:
+        order, sound = order_by_cholesky(xp, xp.astype(r, engine.widest_dtype, copy=False))
+        order = engine.redo_unless(sound, order, lambda some, r: exact_order(some.xp, r), r)
     if rows == size:
         return order
     taken = xp.astype(xp.any(order[:, :, None] == numbers, axis=1), xp.int32)

@@ -16,6 +16,7 @@ from .careful import solve_carefully
 from .fast import solve_columns, solve_shared
 from .gram import solve_gram
 from .system import Attempt, Solution, System, full_rank, rows_used, single_sides, zero_roots
+from .wide import is_plain, solve_wide
 
 # Each further side would lengthen the kernel.
 _MOST_SIDES_AS_COLUMNS = 4
@@ -36,6 +37,8 @@ def solve(engine: Engine, system: System) -> Solution:
 def _solve_fast(engine: Engine, system: System) -> Attempt:
     xp, (_, rows, size), sides = engine.xp, system.a.shape, system.b.shape[2]
     shape = count_problems(system), sides
+    if rows < size and 0 not in shape and is_plain(system):
+        return solve_wide(engine, system)
     if not 0 < size <= rows or 0 in shape or system.refine:
         x = xp.empty((*shape, size), dtype=engine.dtype, device=engine.device)
         rss = xp.empty(shape, dtype=engine.real_dtype, device=engine.device)

@@ -12,10 +12,17 @@ from .._engine import Candidates, Engine, on_values
 from .._kernels import Value
 from .._kernels.matrices import identity_like
 from .._kernels.rows import all_of
-from .._kernels.triangular import solve_lower, solve_rows, solve_upper
+from .._kernels.triangular import (
+    LARGEST_DIRECT,
+    solve_by_halves,
+    solve_lower,
+    solve_rows,
+    solve_upper,
+)
 from .chunked import over_systems
 from .gradients import substitution_gradients
 from .sides import Sides
+from .triangles import KERNEL_SIZE, suits_a_kernel
 
 
 @traceable
@@ -63,10 +70,27 @@ def solve_triangular(r: ArrayLike, b: ArrayLike, /, *, lower: bool = False) -> A
 
 
 def _solve(engine: Engine, r: Array, b: Array, lower: bool) -> Array:
-    size = r.shape[2]
+    xp, size = engine.xp, r.shape[2]
     if size and engine.problems and engine.suits_columns(size + 1) and engine.beats_lapack:
-        return _solve_columns(engine, r, engine.xp.matrix_transpose(b), lower)
-    return engine.in_batches(size * size, _solve_matrices, r, b, lower)
+        return _solve_columns(engine, r, xp.matrix_transpose(b), lower)
+    # Only the triangles on the diagonal are copied.
+    return engine.in_batches(size * (KERNEL_SIZE + b.shape[2]), _solve_blocks, r, b, lower)
+
+
+def _solve_blocks(engine: Engine, r: Array, b: Array, lower: bool) -> Array:
+    """NaN or inf off the diagonal reaches x through the products."""
+    xp, wide = engine.xp, engine.in_dtype(engine.product_dtype)
+    by_kernel = suits_a_kernel(engine) and 0 not in r.shape
+
+    def direct(r: Array, b: Array) -> Array:
+        if by_kernel:
+            return xp.matrix_transpose(_solve_columns(wide, r, xp.matrix_transpose(b), lower))
+        return _solve_matrices(wide, r, b, lower)
+
+    r, b = (xp.astype(each, wide.dtype, copy=False) for each in (r, b))
+    x = solve_by_halves(xp, r, b, lower, direct, KERNEL_SIZE if by_kernel else LARGEST_DIRECT)
+    x = xp.astype(xp.matrix_transpose(x), engine.dtype, copy=False)
+    return xp.where(xp.all(xp.isfinite(x), axis=2, keepdims=True), x, xp.nan)
 
 
 def _substitute(xp: Namespace, r: list[list[Value]], b: list[Value], lower: bool) -> list[Value]:
@@ -91,8 +115,5 @@ def _solve_matrices(engine: Engine, r: Array, b: Array, lower: bool) -> Array:
     r = xp.where(regular[:, None, None], r, identity_like(xp, r))
     b = xp.where(finite, b, 0.0)
     r, b = (xp.broadcast_to(each, (count, *each.shape[1:])) for each in (r, b))
-    # TF32 would spoil the matrix products of a large solve in float32.
-    r, b = (xp.astype(each, engine.widest_dtype, copy=False) for each in (r, b))
-    x = xp.astype((solve_lower if lower else solve_upper)(xp, r, b), engine.dtype, copy=False)
-    sound = regular[:, None, None] & finite & xp.all(xp.isfinite(x), axis=1, keepdims=True)
-    return xp.matrix_transpose(xp.where(sound, x, xp.nan))
+    x = (solve_lower if lower else solve_upper)(xp, r, b)
+    return xp.where(regular[:, None, None] & finite, x, xp.nan)

@@ -14,7 +14,7 @@ from .._kernels import Column, Value
 from .._kernels.dual import constants
 from .._kernels.rows import Selection
 from .._linalg.frame import Data, Frame, measure
-from .._linalg.nonlinear import Minimum, minimise
+from .._linalg.nonlinear import TYPICAL_PASSES, Minimum, minimise
 from .exponential_start import find_start
 from .model import Model
 from .params import anchored, evaluate
@@ -170,6 +170,7 @@ class Exponential(Model):
     8.09065 -0.76485
     """
 
+    passes = TYPICAL_PASSES
     log: bool = False
     inputs: ClassVar[dict[str, Input]] = {"x": NUMBERS, "y": Input()}
 

@@ -28,7 +28,7 @@ from .._kernels.rows import (
 )
 from .._kernels.triangular import back_substitute
 from .._linalg.frame import Data, Frame, measure, weigh_in_frame
-from .._linalg.nonlinear import Minimum, Start, minimise
+from .._linalg.nonlinear import TYPICAL_PASSES, Minimum, Start, minimise
 from .._linalg.principal import TIE
 from .._linalg.reduction import then_finish
 from .protocol import Fitted, Proposed, only_if, unless_failed
@@ -173,6 +173,8 @@ class Homography(Transform):
     >>> lx.fit(lx.Homography(), square, kite).params.transform([[0.5, 0.5]])
     array([[1., 1.]])
     """
+
+    passes = TYPICAL_PASSES
 
     def sample_size(self, data: Data) -> int:
         if self.components(data) != 2:

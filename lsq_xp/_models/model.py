@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 from .._arrays.aliases import Array, Namespace
 from .._arrays.status import Status
@@ -26,6 +26,9 @@ class Model(Stationary):
     ``xp`` that they are given. They cannot branch on their data. A model holds no data and must
     not change, so make it a frozen dataclass.
     """
+
+    passes: ClassVar[int] = 1
+    """About how many times over a fit reads the data, which decides when it is compiled."""
 
     @property
     @abstractmethod

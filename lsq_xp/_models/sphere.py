@@ -18,7 +18,7 @@ from .._engine import Engine, Rows
 from .._kernels import Column, Value
 from .._kernels.rows import Selection, added, dot, largest, localised, rows_in_use
 from .._linalg.frame import Data, Frame, measure
-from .._linalg.nonlinear import Minimum, Start, doubt, minimise
+from .._linalg.nonlinear import TYPICAL_PASSES, Minimum, Start, doubt, minimise
 from .._linalg.principal import TIE, common_scale
 from .flat import dimensions_of
 from .model import Model
@@ -154,6 +154,7 @@ class Sphere(Model):
     [1. 1. 1.] 2.000
     """
 
+    passes = TYPICAL_PASSES
     inputs: ClassVar[dict[str, Input]] = {"points": POINTS}
 
     def sample_size(self, data: Data) -> int:

@@ -13,7 +13,7 @@ from .._kernels import Column, Value
 from .._kernels.dual import constants
 from .._kernels.rows import Selection, best_of, largest
 from .._linalg.frame import Data, Frame, is_constant, measure, weighted_sum
-from .._linalg.nonlinear import Minimum, Start, doubt, minimise
+from .._linalg.nonlinear import TYPICAL_PASSES, Minimum, Start, doubt, minimise
 from .model import Model
 from .params import anchored, evaluate
 from .protocol import NUMBERS, Fitted, Input, Proposed, unless_failed
@@ -183,6 +183,7 @@ class York(Model):
     0.963 +- 0.062
     """
 
+    passes = TYPICAL_PASSES
     inputs: ClassVar[dict[str, Input]] = {
         "x": NUMBERS,
         "y": NUMBERS,
