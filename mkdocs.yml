@@ -13,6 +13,7 @@ nav:
       - models.md
       - ransac.md
       - deep-learning.md
+      - large-data.md
       - integrations.md
       - migrating.md
   - Background:

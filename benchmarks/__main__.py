@@ -16,6 +16,7 @@ ON_THE_CPU = [
     "gradients",
     "robust",
     "scaling",
+    "startup",
     "streaming",
     "accuracy",
     "success",

@@ -1,5 +1,6 @@
 """Least squares, QR and total least squares, in float64."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -42,7 +43,7 @@ def torch_lstsq(a, b):
     return {f"torch.linalg.lstsq, {driver}": partial(solve, driver) for driver in ("gels", "gelsy")}
 
 
-def batched_lstsq(shape, target, eager_target=1, convert=np.asarray):
+def batched_lstsq(shape, target, eager_target=1, convert=np.asarray, **targets):
     a, b = random_system(*shape)
     given = convert(a), convert(b)
     return Race(
@@ -53,6 +54,7 @@ def batched_lstsq(shape, target, eager_target=1, convert=np.asarray):
         target,
         eager_target,
         shortcuts=both_ways("normal equations", normal_equations, a, b),
+        **targets,
     )
 
 
@@ -67,6 +69,12 @@ def one_lstsq(shape, target):
     return Race(
         f"lstsq {shape}", lambda: lx.lstsq(a, b).x, peers | torch_lstsq(a, b), agree, target
     )
+
+
+def small_lstsq(shape):
+    race = one_lstsq(shape, 1 / 4)
+    peers = {"numpy.linalg.lstsq": race.peers["numpy.linalg.lstsq"]}
+    return replace(race, peers=peers, compiled_target=1 / 1.5)
 
 
 def shared_lstsq(series, rows, columns):
@@ -152,15 +160,15 @@ def gappy_parabolas(series, rows):
 
 
 def races():
-    yield batched_lstsq((100_000, 16, 3), 15)
+    yield batched_lstsq((100_000, 16, 3), 15, shortcut_target=4)
     yield batched_lstsq((100_000, 16, 3), 15, None, torch.from_numpy)
-    yield batched_lstsq((20_000, 64, 8), 8)
+    yield batched_lstsq((20_000, 64, 8), 8, shortcut_target=2)
     yield batched_lstsq((2000, 256, 16), 3)
     yield batched_lstsq((500, 512, 48), 2)
     yield one_lstsq((1_000_000, 8), 4)
     yield one_lstsq((1_000_000, 32), 3)
     yield one_lstsq((20_000, 256), 2)
-    yield one_lstsq((1000, 2), 0.25)
+    yield small_lstsq((1000, 2))
     yield shared_lstsq(200_000, 50, 3)
     yield qr((100_000, 16, 3), 6)
     yield qr((270_000, 3, 3), 6)

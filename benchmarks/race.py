@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -30,6 +31,10 @@ class Race:
     """The same without a compiler."""
     shortcuts: dict[str, Callable] = field(default_factory=dict)
     """Unstable ways, shown for scale."""
+    shortcut_target: float | None = None
+    """How many times faster than the fastest of those we must be."""
+    compiled_target: float | None = None
+    """For a job so small that it is compiled only on request."""
 
 
 def seconds(calls):
@@ -63,11 +68,13 @@ def verdict(met):
 def hold(race):
     """Run a race and print it. True if it met its targets."""
 
-    def eager():
-        with lx.options(fuse="never"):
+    def with_fuse(fuse):
+        with lx.options(fuse=fuse):
             return race.ours()
 
-    ours = {"lsq_xp": race.ours, "lsq_xp, no compiler": eager}
+    ours = {"lsq_xp": race.ours, "lsq_xp, no compiler": partial(with_fuse, "never")}
+    if race.compiled_target:
+        ours["lsq_xp, always compiled"] = partial(with_fuse, "always")
     others = race.peers | race.shortcuts
     answers = [call() for call in ours.values()]
     for call in others.values():
@@ -77,7 +84,7 @@ def hold(race):
 
     times = seconds(ours | others)
     fastest = min(times[name] for name in race.peers)
-    targets = dict(zip(ours, (race.target, race.eager_target), strict=True))
+    targets = dict(zip(ours, (race.target, race.eager_target, race.compiled_target), strict=False))
     met = True
     print(f"\n{race.title}")
     for name, spent in times.items():
@@ -86,6 +93,10 @@ def hold(race):
             line += f"{fastest / spent:8.2f}x the fastest peer"
         if target := targets.get(name):
             met &= fastest / spent >= target
-            line += f" (target {target}x: {verdict(fastest / spent >= target)})"
+            line += f" (target {target:.3g}x: {verdict(fastest / spent >= target)})"
         print(line, flush=True)
+    if race.shortcut_target:
+        ratio = min(times[name] for name in race.shortcuts) / times["lsq_xp"]
+        met &= (ok := ratio >= race.shortcut_target)
+        print(f"  {ratio:.2f}x the unstable way (target {race.shortcut_target}x: {verdict(ok)})")
     return met

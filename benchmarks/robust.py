@@ -6,6 +6,7 @@ from functools import partial
 import cv2
 import numpy as np
 import open3d
+import poselib
 import skimage.measure
 
 import lsq_xp as lx
@@ -81,6 +82,13 @@ def opencv(method, sources, targets, threshold=3.0):
     return np.array([np.eye(3) if matrix is None else matrix for matrix in found])
 
 
+def by_poselib(sources, targets):
+    options = {"max_reproj_error": 3.0, "success_prob": CONFIDENCE, "min_iterations": 0}
+    options["dyn_num_trials_mult"] = 1.0
+    pairs = zip(sources, targets, strict=True)
+    return np.array([poselib.estimate_homography(*pair, options)[0] for pair in pairs])
+
+
 def homographies(pairs, rows):
     data, succeeds = scenes.image_pairs(pairs, rows=rows)
     methods = {"RANSAC": cv2.RANSAC, "USAC_FAST": cv2.USAC_FAST, "USAC_MAGSAC": cv2.USAC_MAGSAC}
@@ -96,7 +104,8 @@ def homographies(pairs, rows):
         {
             f"OpenCV {name}, on threads": partial(on_all_cores, partial(opencv, method), *data)
             for name, method in methods.items()
-        },
+        }
+        | {"PoseLib, on threads": partial(on_all_cores, by_poselib, *data)},
         check,
         2,
     )

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from .support.backends import HAS_A_GPU
 from .support.reference import cluttered_plane
 
 ROOT = Path(__file__).parents[1]
@@ -19,17 +20,35 @@ def run(script, *arguments, folder):
     return subprocess.run(command, cwd=folder, capture_output=True, text=True)
 
 
+@pytest.mark.extras
 def test_quickstart(tmp_path):
     assert "Fitted 99,999 of 100,000 lines" in run("quickstart.py", folder=tmp_path).stdout
     assert (tmp_path / "quickstart.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.extras
 def test_learn_weights(tmp_path):
     printed = run("learn_weights.py", folder=tmp_path).stdout
     unweighted, learned = map(
         float, re.findall(r"(?:unweighted|learned weights) +([\d.]+)", printed)
     )
     assert learned < unweighted / 3
+
+
+@pytest.mark.extras
+def test_gpu_batches_with_pytorch(tmp_path):
+    """It takes the CPU where there is no GPU."""
+    assert_fitted_the_batch(run("gpu_pytorch.py", "20000", folder=tmp_path))
+
+
+@pytest.mark.skipif(not HAS_A_GPU, reason="CuPy needs a GPU")
+def test_gpu_batches_with_cupy(tmp_path):
+    assert_fitted_the_batch(run("gpu_cupy.py", "20000", folder=tmp_path))
+
+
+def assert_fitted_the_batch(finished):
+    assert "20,000 of 20,000" in finished.stdout, finished.stderr
+    assert 0 < float(re.search(r"median error[^.]* ([\d.]+\d)", finished.stdout)[1]) < 0.02
 
 
 @pytest.mark.parametrize("name", ["scan.npy", "scan.npz", "scan.xyz", "scan.csv"])

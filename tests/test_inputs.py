@@ -1,10 +1,8 @@
 """Data as people hold it gives the result of clean data."""
 
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 import lsq_xp as lx
@@ -27,9 +25,10 @@ from .support.reference import assert_same_bits, cluttered_plane, noisy_system
         ("float64", "complex64", "complex128"),
     ],
 )
-@pytest.mark.parametrize("convert", [np.asarray, torch.asarray])
+@pytest.mark.parametrize("library", ["numpy", "torch"])
 @pytest.mark.parametrize("fuse", ["auto", "never"])
-def test_dtypes(a, b, expected, convert, fuse):
+def test_dtypes(a, b, expected, library, fuse):
+    convert = pytest.importorskip(library).asarray
     a, b = np.array([[1, 0], [0, 1], [1, 1]], a), np.array([1, 0, 1], b)
     with lx.options(fuse=fuse):
         solved = lx.lstsq(convert(a), convert(b), weights=convert(np.ones(3)), ridge=1e-30)
@@ -38,8 +37,9 @@ def test_dtypes(a, b, expected, convert, fuse):
     assert_allclose(np.asarray(solved.x), [1, 0], atol=1e-6)
 
 
-@pytest.mark.parametrize("module", [torch, jnp])
-def test_bfloat16(module):
+@pytest.mark.parametrize("library", ["torch", "jax.numpy"])
+def test_bfloat16(library):
+    module = pytest.importorskip(library)
     q, r = lx.qr(module.eye(2, dtype=module.bfloat16))
     assert q.dtype == r.dtype == module.float32
     assert_array_equal(np.asarray(q), np.eye(2))
@@ -79,6 +79,7 @@ def test_memory_layouts(tmp_path, fuse, rows):
 
 
 def test_lazily_conjugated_and_detached_tensors():
+    torch = pytest.importorskip("torch")
     a, b = (torch.asarray(each) * (1 + 2j) for each in noisy_system())
     assert_allclose(lx.lstsq(a.conj(), b.conj()).x, lx.lstsq(a, b).x.conj().resolve_conj())
     with torch.no_grad():

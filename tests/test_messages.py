@@ -6,7 +6,6 @@ import array_api_strict
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 
 import lsq_xp as lx
 
@@ -69,7 +68,7 @@ VALUE_ERRORS = {
     "pass one element": lambda: lx.Status.name(np.zeros(2, int)),
 }
 TYPE_ERRORS = {
-    "pass arrays of one library": lambda: lx.lstsq(A, torch.ones(5)),
+    "pass arrays of one library": lambda: lx.lstsq(A, pytest.importorskip("torch").ones(5)),
     "pass booleans": lambda: lx.lstsq(A, B, where=[0, 1, 2, 3, 4]),
     "(x - x.min()) / np.timedelta64(1, 's')": lambda: lx.fit(lx.Polynomial(1), DATES, B),
     "(y - y.min())": lambda: lx.fit(lx.Polynomial(1), B, pd.Series(DATES)),

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import pytest
 
 import lsq_xp as lx
 from lsq_xp._arrays.options import current_fuse
+from lsq_xp._engine import threads
 
 from .support.reference import assert_same_bits, noisy_system
 
@@ -37,15 +39,25 @@ def test_a_small_job_imports_no_framework_and_no_compiler():
     assert not {"torch", "jax", "cupy", "numba", "pandas", "cuda.core"} & set(python(code).split())
 
 
+@pytest.mark.extras
 def test_bits_depend_on_neither_threads_nor_cache(tmp_path):
     cache = tmp_path / "cache"
-    digests = {python(SOLVE, LSQ_XP_CACHE=str(cache), LSQ_XP_THREADS=n) for n in ("1", "5")}
+
+    def solve(threads):
+        return python(SOLVE, LSQ_XP_CACHE=str(cache), LSQ_XP_THREADS=threads)
+
+    with ThreadPoolExecutor() as all_compiling_at_once:
+        digests = set(all_compiling_at_once.map(solve, "125"))
     assert cache.stat().st_mode & 0o077 == 0
-    compiled = list(cache.rglob("*.nb[ci]"))
+    compiled = list(cache.rglob("*.nbc"))
     assert compiled
     for path in compiled:
-        path.write_bytes(b"damaged")
-    digests.add(python(SOLVE, LSQ_XP_CACHE=str(cache)))
+        # Within the machine code, where Numba would not notice.
+        stored = path.read_bytes()
+        code = stored.index(b"\x7fELF") + 300 if sys.platform == "linux" else 0
+        path.write_bytes(stored[:code] + b"\xcc" * 500 + stored[code + 500 :])
+    digests.add(solve("2"))
+    assert not any(b"\xcc" * 500 in path.read_bytes() for path in compiled)
     digests.add(python(SOLVE, LSQ_XP_CACHE=str(compiled[0] / "not a folder")))
     assert len(digests) == 1
 
@@ -61,6 +73,37 @@ def test_a_forked_child_can_solve():
     forked = SOLVE + "import os\nif os.fork(): os.wait()\nelse: print(digest())"
     parent, child = python(forked, LSQ_XP_THREADS="2").split()
     assert parent == child
+
+
+@pytest.mark.extras
+@pytest.mark.skipif(sys.platform != "linux", reason="data loaders fork only on Linux")
+def test_data_loaders_fork_while_a_thread_compiles(tmp_path):
+    code = """if True:
+        import threading, time, torch, lsq_xp as lx
+        from lsq_xp._engine.cache import compiling
+        a = torch.rand(2, 30_000, 16, 2, dtype=torch.float64)
+        threading.Thread(target=lx.qr, args=[a]).start()
+        while not compiling.locked():
+            time.sleep(0.001)
+        solve = lambda a: lx.lstsq(a, a.sum(-1)).x
+        loader = torch.utils.data.DataLoader(a, None, num_workers=2, collate_fn=solve, timeout=100)
+        print(max(float(abs(x - 1).max()) for x in loader))
+    """
+    assert float(python(code, LSQ_XP_CACHE=str(tmp_path))) < 1e-12
+
+
+def test_an_interrupted_call_starts_no_more_work():
+    started, caller = [], threading.current_thread()
+
+    def work(share):
+        started.append(share)
+        if threading.current_thread() is caller:
+            raise KeyboardInterrupt
+        time.sleep(0.01)
+
+    with pytest.raises(KeyboardInterrupt):
+        threads.apply(work, [slice(None)] * 1000)
+    assert len(started) < 1000
 
 
 def test_calls_from_many_threads():

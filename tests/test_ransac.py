@@ -46,6 +46,7 @@ def test_all_fields_describe_the_last_refit(xp, name):
 
 
 @pytest.mark.parametrize("fuse", ["never", "always"])
+@pytest.mark.extras
 def test_rows_right_at_the_threshold_are_judged_alike_on_every_route(fuse):
     grid = np.stack(np.meshgrid(np.arange(30.0), np.arange(30.0)), axis=-1).reshape(-1, 2)
     level = np.column_stack([grid, grid @ [0.75, 0]])

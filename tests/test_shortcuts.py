@@ -47,6 +47,7 @@ def test_arguments_that_shared_memory_once():
     assert lx.fit(lx.Polynomial(1), x, y).params.coef == pytest.approx([-2, 4])
 
 
+@pytest.mark.extras
 def test_layouts_and_options_are_told_apart():
     a, b = noisy_system(rows=4, columns=4)
     with lx.options(fuse="always"):

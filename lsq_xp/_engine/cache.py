@@ -13,7 +13,7 @@ from pathlib import Path
 from types import ModuleType
 
 _SIGNATURE = "void(int64, int64, int64, int64)"
-_lock = threading.Lock()
+compiling = threading.Lock()
 
 
 def cache_folder() -> Path:
@@ -82,33 +82,48 @@ def _toolchain() -> bytes:
     return "".join([numba.__version__, *sources]).encode()
 
 
-def load_numba_kernel(source: str) -> tuple[Callable[..., None], int]:
-    """The compiled kernel, and the bytes of scratch space that it needs for each row."""
+def _digest(paths: list[Path]) -> bytes:
+    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).digest()
+
+
+def _compile(function: Callable[..., None], source_file: Path | None) -> Callable[..., None]:
+    """Numba would run whatever it finds in its cache, so a seal must vouch for those files."""
     import numba
 
-    name = "lsq_xp_" + hashlib.sha256(source.encode() + _toolchain()).hexdigest()[:32]
-    with _lock:
+    options = {"nogil": True, "no_cfunc_wrapper": True, "_nrt": False}
+    # A read-only cache fails in many ways. A fault of ours fails again.
+    with suppress(Exception):
+        if source_file:
+            kernel = numba.njit(cache=True, **options)(function)
+            folder, pattern = Path(kernel.stats.cache_path), f"{source_file.stem}.*.nb[ci]"
+            seal, files = source_file.with_suffix(".seal"), sorted(folder.glob(pattern))
+            if not seal.exists() or seal.read_bytes() != _digest(files):
+                for path in files:
+                    path.unlink(missing_ok=True)
+            kernel.compile(_SIGNATURE)
+            kernel.disable_compile()
+            if kernel.stats.cache_misses:
+                _write(seal, _digest(sorted(folder.glob(pattern))))
+            return kernel  # type: ignore[no-any-return]
+    return numba.njit(_SIGNATURE, **options)(function)  # type: ignore[no-any-return]
+
+
+def load_numba_kernel(source: str) -> tuple[Callable[..., None], int]:
+    """The compiled kernel, and the bytes of scratch space that it needs for each row."""
+    with compiling:
+        name = "lsq_xp_" + hashlib.sha256(source.encode() + _toolchain()).hexdigest()[:32]
         if name not in sys.modules or not hasattr(sys.modules[name], "compiled"):
             path = _save(name, source)
             module = sys.modules[name] = ModuleType(name)
             exec(compile(source, path or "<kernel>", "exec"), vars(module))
-
-            def build(cached: bool) -> Callable[..., None]:
-                options = {"nogil": True, "no_cfunc_wrapper": True, "_nrt": False}
-                return numba.njit(_SIGNATURE, cache=cached, **options)(module.kernel)  # type: ignore[no-any-return]
-
-            try:
-                vars(module)["compiled"] = build(cached=path is not None)
-            except Exception:
-                # A damaged or read-only cache fails in many ways. A fault of ours fails again.
-                vars(module)["compiled"] = build(cached=False)
+            vars(module)["compiled"] = _compile(module.kernel, path)
         return sys.modules[name].compiled, sys.modules[name].SCRATCH_A_ROW
 
 
-def _unlock() -> None:
-    global _lock
-    _lock = threading.Lock()
-
-
 if sys.platform != "win32":
-    os.register_at_fork(after_in_child=_unlock)
+    # A child would inherit the compiler's locks from a thread that it does not have.
+    os.register_at_fork(
+        before=compiling.acquire,
+        after_in_parent=compiling.release,
+        after_in_child=compiling.release,
+    )

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from .._arrays.aliases import Array, Device, Namespace
 from .._arrays.libraries import NUMPY, address_of
 from . import threads
-from .cache import load_numba_kernel
+from .cache import compiling, load_numba_kernel
 from .launch import Launch, Start, Strides, row_major
 from .printer import Printer
 from .record import SIZES, Record
@@ -38,7 +38,8 @@ Layouts = tuple[_Layout, ...]
 
 @cache
 def _vector_bytes() -> int:
-    from llvmlite import binding
+    with compiling:
+        from llvmlite import binding
 
     return 64 if binding.get_host_cpu_features().get("avx512f") else 32
 

@@ -1,7 +1,7 @@
 """The data of the worked examples. NumPy's legacy generator keeps its streams for good."""
 
 import numpy as np
-from sklearn.datasets import load_diabetes
+import pytest
 
 
 def lesson_data():
@@ -21,7 +21,7 @@ def lesson_data():
 
 def curve_data(name):
     if name == "diabetes":
-        features, y = load_diabetes(return_X_y=True)
+        features, y = pytest.importorskip("sklearn.datasets").load_diabetes(return_X_y=True)
         return features[:, 2], y
     rng = np.random.RandomState(0)
     x = np.append(np.tile(np.linspace(0, 10, 40), 2), rng.rand(40))
