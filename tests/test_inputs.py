@@ -66,7 +66,7 @@ def layouts(array, folder):
     yield np.load(path, mmap_mode="r")
 
 
-@pytest.mark.parametrize("fuse", ["never", "always"])
+@pytest.mark.parametrize("fuse", ["never", pytest.param("always", marks=pytest.mark.extras)])
 @pytest.mark.parametrize("rows", [24, 200])
 def test_memory_layouts(tmp_path, fuse, rows):
     a, b = noisy_system(rows=rows, batch=(11,))
