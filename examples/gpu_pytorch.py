@@ -24,11 +24,12 @@ with device:
     present = torch.arange(24) < torch.randint(12, 25, (count, 1))
     points[~present] = torch.nan
 
-lx.fit(lx.Plane(), points, where=present)  # The first call compiles.
-wait()
-start = time.perf_counter()
-planes = lx.fit(lx.Plane(), points, where=present)
-wait()
+with lx.options(fuse="always"):
+    lx.fit(lx.Plane(), points, where=present)  # The first call compiles.
+    wait()
+    start = time.perf_counter()
+    planes = lx.fit(lx.Plane(), points, where=present)
+    wait()
 milliseconds = 1e3 * (time.perf_counter() - start)
 
 errors = torch.linalg.cross(planes.params.normal, normals[:, 0]).norm(dim=-1)

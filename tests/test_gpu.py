@@ -20,6 +20,12 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.script:DeprecationWa
 each_library = pytest.mark.parametrize("convert", [torch.as_tensor, cupy.from_dlpack])
 
 
+@pytest.fixture(autouse=True)
+def _compiled():
+    with lx.options(fuse="always"):
+        yield
+
+
 def exact_system(*shape, dtype=torch.float32):
     """Whose solution is all ones."""
     generator = torch.Generator("cuda").manual_seed(0)
@@ -55,9 +61,14 @@ def test_a_side_stream_of_cupy():
 @each_library
 def test_new_threads(convert):
     a, b = map(convert, exact_system(5000, 16, 3))
+
+    def solve(_):
+        with lx.options(fuse="always"):
+            return lx.lstsq(a, b)
+
     first = lx.lstsq(a, b)
     with ThreadPoolExecutor(4) as pool:
-        for other in pool.map(lambda _: lx.lstsq(a, b), range(8)):
+        for other in pool.map(solve, range(8)):
             assert bool((other.x == first.x).all())
 
 
@@ -111,7 +122,7 @@ def test_no_point_goes_to_the_host(threshold, tmp_path):
     assert 0 < max(copies) <= 8
 
 
-@pytest.mark.parametrize("fuse", ["auto", "never"])
+@pytest.mark.parametrize("fuse", ["always", "never"])
 @pytest.mark.parametrize("columns", [3, 40])
 def test_reduced_precision_settings_change_nothing(fuse, columns, monkeypatch):
     a, b = exact_system(300, 200, columns)
@@ -144,14 +155,13 @@ def test_very_many_hard_problems(convert):
 @pytest.mark.parametrize("fuse", ["always", "never"])
 @pytest.mark.parametrize("name", CALLS)
 def test_gradients_agree_with_the_cpu(name, fuse):
-    def gradients(device):
+    def gradients(device, fuse):
         given = [torch.tensor(x, device=device, requires_grad=True) for x in problem()]
-        loss = sum(each.square().sum() for each in CALLS[name](*given))
-        return torch.autograd.grad(loss, given, materialize_grads=True)
+        with lx.options(fuse=fuse):
+            loss = sum(each.square().sum() for each in CALLS[name](*given))
+            return torch.autograd.grad(loss, given, materialize_grads=True)
 
-    with lx.options(fuse=fuse):
-        found = gradients("cuda")
-    for ours, expected in zip(found, gradients("cpu"), strict=True):
+    for ours, expected in zip(gradients("cuda", fuse), gradients("cpu", "never"), strict=True):
         assert_allclose(to_numpy(ours), expected, rtol=1e-5, atol=1e-6)
 
 

@@ -170,17 +170,10 @@ def _known_strides(launch: Launch) -> Known:
 def _print(record: Record, padded_rows: int, known: Known) -> tuple[str, int]:
     """The source for up to so many rows, and the number of threads that share a problem."""
     slots = _CudaPrinter(record, 1, 0, ()).count_slots()
-    if record.shares_rows:
-        # With a thread for each candidate, a whole warp reads the same row at once.
-        group = 1
-    else:
-        group = min(max(padded_rows // _rows_a_thread(record, padded_rows, slots), 1), _WARP)
+    # With a thread for each candidate, a whole warp reads the same row at once.
+    group = 1 if record.shares_rows else min(max(padded_rows // _ROWS_A_THREAD, 1), _WARP)
     steps = padded_rows // group if slots else 0
     return _CudaPrinter(record, group, steps, known).source(), group
-
-
-def _rows_a_thread(record: Record, padded_rows: int, slots: int) -> int:
-    return _ROWS_A_THREAD
 
 
 def compile_cubin(source: str, architecture: str) -> bytes:
