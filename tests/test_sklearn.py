@@ -107,7 +107,7 @@ def test_features_that_are_only_nearly_dependent_are_kept():
 @pytest.mark.parametrize("kind", ESTIMATORS)
 def test_many_features_wait_for_no_compiler(kind):
     X = np.random.default_rng(0).normal(size=(8000, 20))
-    with mock.patch.object(engine, "run_compiled", side_effect=AssertionError):
+    with mock.patch.object(engine, "compiled_runner", side_effect=AssertionError):
         assert_allclose(seeded(kind).fit(X, X @ np.arange(20)).coef_, np.arange(20), atol=1e-12)
 
 

@@ -41,7 +41,7 @@ def _vector_bytes() -> int:
     with compiling:
         from llvmlite import binding
 
-    return 64 if binding.get_host_cpu_features().get("avx512f") else 32
+        return 64 if binding.get_host_cpu_features().get("avx512f") else 32
 
 
 class _NumbaPrinter(Printer):

@@ -121,10 +121,14 @@ def pivoted_qr(a: ArrayLike, /, *, mode: Mode = "reduced") -> PivotedQRResult:
     with quietly():
         inputs, batch, a = _open(a, mode)
         xp, (_, rows, size) = inputs.xp, a.shape
-        if mode == "complete" or 0 in a.shape or inputs.wants_gradients(a):
+        if mode == "complete" or 0 in a.shape:
             perm = on_values(inputs, rows * size, _pivoted, a, "r").perm
             a = a if 0 in a.shape else xp.take_along_axis(a, perm[:, None, :], axis=2)
             result = PivotedQRResult(*_with_gradients(inputs, a, mode, "auto"), perm)
+        elif inputs.wants_gradients(a):
+            q, r, perm = on_values(inputs, rows * size, _pivoted, a, "reduced")
+            q, r = qr_gradients(inputs, xp.take_along_axis(a, perm[:, None, :], axis=2), q, r)
+            result = PivotedQRResult(q[..., :0] if mode == "r" else q, r, perm)
         else:
             result = on_values(inputs, rows * size, _pivoted, a, mode)
         return inputs.give_back(unflatten(xp, result, batch))
