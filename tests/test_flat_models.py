@@ -143,6 +143,32 @@ def test_a_surveyed_patch(xp, public_data):
     assert_allclose(normal, [-0.00260357, 0.00161966, 0.9999953], atol=1e-8)
 
 
+@pytest.mark.float64
+@pytest.mark.parametrize(("rows", "dimensions"), [(24, 6), (60, 20)])
+def test_many_dimensions_from_a_clear_gap_to_a_tie(xp, rows, dimensions):
+    """The first few are found by squaring, which must know when to give up."""
+    rng, ratios = np.random.default_rng(0), np.array([0, 1e-9, 0.3, 0.8, 0.86, 0.95, 0.999, 1])
+    turn = np.linalg.qr(rng.normal(size=(dimensions, dimensions)))[0]
+    centred = np.linalg.qr(np.c_[np.ones(rows), rng.normal(size=(rows, dimensions))])[0][:, 1:]
+    others = np.ones((len(ratios), dimensions - 1))
+    expected = [Status.OK] * 7 + [Status.NOT_UNIQUE]
+
+    planes = xp(lx.fit, lx.Plane(), centred * np.c_[others, ratios][:, None] @ turn)
+    lines = xp(
+        lx.fit, lx.Line(), centred * np.c_[others * ratios[:, None], others[:, 0]][:, None] @ turn
+    )
+    for found, vectors, count in (
+        (planes, planes.params.normal, 1),
+        (lines, lines.params.direction, dimensions - 1),
+    ):
+        assert_array_equal(found.status, expected)
+        assert_allclose(found.rss**0.5, ratios * count**0.5, atol=50 * xp.eps)
+        errors = abs(vectors * np.sign(vectors @ turn[-1])[:, None] - turn[-1]).max(1)
+        assert (errors * (1 - ratios) < 20 * xp.eps).all()
+    flatter = centred * np.r_[others[0, 1:], 0, 0] @ turn
+    assert xp(lx.fit, lx.Plane(), flatter).status == Status.DEGENERATE
+
+
 def test_many_points_in_many_dimensions(xp):
     rng = np.random.default_rng(0)
     turn = np.linalg.qr(rng.normal(size=(20, 20))).Q

@@ -263,6 +263,17 @@ def test_as_accurate_as_a_stable_solver_at_any_condition(xp, columns, condition)
     assert error < 2 * condition * xp.eps
 
 
+@pytest.mark.parametrize("noise", [0, 1e-5, 1])
+def test_the_rss_of_many_columns_in_single_precision(xp, noise):
+    rng = np.random.default_rng(0)
+    a = rng.normal(size=(20_000, 20)).astype(np.float32)
+    b = (a.sum(1) + noise * rng.normal(size=len(a))).astype(np.float32)
+    x, (rss,), *_ = np.linalg.lstsq(a.astype(float), b.astype(float))
+    solved, eps = xp(lx.lstsq, a, b).check(), np.finfo(np.float32).eps
+    assert_allclose(solved.x, x, rtol=4 * eps)
+    assert_allclose(solved.rss**0.5, rss**0.5, atol=eps * np.linalg.norm(b))
+
+
 @pytest.mark.parametrize("ridge", [0, 1e-20])
 def test_refinement_recovers_every_digit(xp, ridge):
     rng = np.random.default_rng(0)

@@ -27,6 +27,18 @@ def test_matches_the_exact_answer(xp, rows, columns):
     assert_allclose(solved.rss, rss, rtol=xp.tolerance(1e-10, 1e-3), atol=xp.eps)
 
 
+@pytest.mark.float64
+@pytest.mark.parametrize("columns", [6, 20])
+@pytest.mark.parametrize("noise", [0, 1e-10, 1e-3])
+def test_a_close_fit_of_many_columns_keeps_its_rss(xp, columns, noise):
+    rng = np.random.default_rng(0)
+    a, x = rng.normal(size=(100, columns)), rng.normal(size=columns)
+    b = a @ x + noise * rng.normal(size=100)
+    solved, (_, sizes, vectors) = xp(lx.tls, a, b).check(), np.linalg.svd(np.c_[a, b])
+    assert_allclose(solved.x, -vectors[-1, :-1] / vectors[-1, -1], atol=200 * xp.eps)
+    assert_allclose(solved.rss**0.5, sizes[-1], atol=10 * xp.eps * sizes[0])
+
+
 def test_complex(xp):
     (a, b), (c, d) = noisy_system(0), noisy_system(1)
     a, b = a + 1j * c, (b + 1j * d) * (1 + 2j)

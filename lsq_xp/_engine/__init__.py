@@ -3,7 +3,7 @@
 from .engine import Engine
 from .route import describe_compilers
 from .shortcut import with_shortcuts
-from .signature import Candidates, Rows, rounds_like_eager
+from .signature import Candidates, Rows, rounds_like_eager, writes_by_columns
 from .values import on_values, run_traced
 
 __all__ = [
@@ -15,4 +15,5 @@ __all__ = [
     "rounds_like_eager",
     "run_traced",
     "with_shortcuts",
+    "writes_by_columns",
 ]

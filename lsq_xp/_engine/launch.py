@@ -54,14 +54,28 @@ def row_major(shape: Sequence[int], size: int) -> list[int]:
     return strides[::-1]
 
 
-def _own_axes(operand: Operand, rows: int, blocks: int | None) -> tuple[int, ...]:
-    """Of an output, after the problems and candidates. `blocks` is None unless they are wanted."""
-    return ((rows,) if operand.per_row else () if blocks is None else (blocks,)) + operand.item
+def _own_axes(
+    operand: Operand, rows: int, blocks: int | None, by_columns: bool
+) -> tuple[tuple[int, ...], bool]:
+    """Of an output in memory, after the problems and candidates, and whether they are transposed.
+
+    `blocks` is None unless they are wanted.
+    """
+    if by_columns and operand.per_row and len(operand.item) == 1:
+        return (*operand.item, rows), True
+    return (
+        (rows,) if operand.per_row else () if blocks is None else (blocks,)
+    ) + operand.item, False
 
 
 @lru_cache(maxsize=1024)
 def _grid_strides(
-    record: Record, inputs: Strides, candidates: int | None, rows: int, blocks: int | None
+    record: Record,
+    inputs: Strides,
+    candidates: int | None,
+    rows: int,
+    blocks: int | None,
+    by_columns: bool,
 ) -> Strides:
     has_candidates = candidates is not None
 
@@ -74,7 +88,10 @@ def _grid_strides(
     found = [along_grid(its, *x[:2]) for x, its in zip(record.operands, inputs, strict=False)]
     grid = (1,) if candidates is None else (1, candidates)
     for output in record.operands[record.input_count :]:
-        strides = row_major(grid + _own_axes(output, rows, blocks), SIZES[output.dtype])
+        axes, is_transposed = _own_axes(output, rows, blocks, by_columns)
+        strides = row_major(grid + axes, SIZES[output.dtype])
+        if is_transposed:
+            strides[-2:] = strides[-1], strides[-2]
         found.append(along_grid(strides, has_candidates, output.per_row or blocks is not None))
     return tuple(found)
 
@@ -90,10 +107,10 @@ def compiled_runner(
         strides_of(array) if array.shape[0] == problems else (0, *strides_of(array)[1:])
         for array in call.arrays
     ]
-    own = rows, blocks if blocked else None
+    own = rows, blocks if blocked else None, hasattr(call.kernel, "writes_by_columns")
     strides = _grid_strides(record, tuple(inputs), candidates, *own)
     outputs = [
-        (grid + _own_axes(output, *own), getattr(xp, output.dtype))
+        (*_own_axes(output, *own), getattr(xp, output.dtype))
         for output in record.operands[record.input_count :]
     ]
     outer, inner = (1, *grid)[-2:]
@@ -101,7 +118,10 @@ def compiled_runner(
     start = compiler.prepare(launch, xp, device)
 
     def run(arrays: list[Array]) -> tuple[Any, list[Array]]:
-        results = [xp.empty(shape, dtype=dtype, device=device) for shape, dtype in outputs]
+        results = []
+        for axes, is_transposed, dtype in outputs:
+            array = xp.empty(grid + axes, dtype=dtype, device=device)
+            results.append(xp.matrix_transpose(array) if is_transposed else array)
         start(arrays + results)
         return record.results, results
 

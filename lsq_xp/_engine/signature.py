@@ -49,6 +49,12 @@ def rounds_like_eager(kernel: SomeKernel) -> SomeKernel:
     return kernel
 
 
+def writes_by_columns(kernel: SomeKernel) -> SomeKernel:
+    """Lay the results out column by column, which is far faster to write if they are many."""
+    kernel.__dict__["writes_by_columns"] = True
+    return kernel
+
+
 class Operand(NamedTuple):
     """All that a compiled kernel knows about one of its arrays."""
 

@@ -2,9 +2,11 @@
 
 The first answer is wrong by about cond^2 eps and the refined one by the square of that, which is
 within the cond eps of a stable solver while cond^3 eps <= 1. The certificate proves that bound.
+Data in single precision needs no refinement, as the sums are in double.
 """
 
 from collections.abc import Iterator
+from functools import partial, reduce
 from itertools import pairwise
 
 from .._arrays.aliases import Array, Namespace
@@ -12,6 +14,7 @@ from .._arrays.trees import concatenate
 from .._engine import Engine
 from .._kernels.certificate import condition_limit, in_range, offset_rounding
 from .._kernels.matrices import adjoint, identity_like, peaks, squares
+from .._kernels.rows import added
 from .system import Attempt, Solution, System, full_rank, slab_rows, slab_size, slabs
 from .triangles import cholesky_of_scaled
 
@@ -64,32 +67,32 @@ def _solve_batch(engine: Engine, system: System) -> Attempt:
             yield (a, b) if root is None else (a * root, b * root)
 
     kept = list(weighted()) if slab_rows(engine, system) == system.a.shape[1] else None
-    gram = moments = peak = None
-    for a, b in kept or weighted():
-        part = adjoint(xp, a) @ a, adjoint(xp, a) @ b, peaks(xp, b, 1)
-        if gram is None:
-            gram, moments, peak = part
-        else:
-            gram, moments, peak = gram + part[0], moments + part[1], xp.maximum(peak, part[2])
-    assert gram is not None
-    assert peak is not None
+    refines = engine.dtype == engine.widest_dtype
+    # Only where squares may underflow does it take the peak to tell that a side is zero.
+    size_of = partial(peaks if refines else squares, xp)
+    parts = ((adjoint(xp, a) @ a, adjoint(xp, a) @ b, size_of(b, 1)) for a, b in kept or weighted())
+    gram, moments, size = reduce(lambda sums, part: tuple(added(sums, part)), parts)
     root, certified = _inverse_root(engine, system, gram)
     ridge = None if system.ridge is None else system.ridge[:, None, None]
     if ridge is not None:
         root, sound = _inverse_root(engine, system, gram + ridge * identity_like(xp, gram))
         certified = certified & sound & (ridge[:, 0, 0] >= 0)
-    x = root @ (adjoint(xp, root) @ moments)
 
-    rss, slope = xp.zeros_like(peak), xp.zeros_like(x)
-    for a, b in kept or weighted():
-        residual = b - a @ x
-        rss, slope = rss + squares(xp, residual, 1), slope + adjoint(xp, a) @ residual
+    x, rss, slope = xp.zeros_like(moments), size, moments
+    if refines:
+        x = root @ (adjoint(xp, root) @ moments)
+        rss, slope = xp.zeros_like(size), xp.zeros_like(x)
+        for a, b in kept or weighted():
+            residual = b - a @ x
+            rss, slope = rss + squares(xp, residual, 1), slope + adjoint(xp, a) @ residual
     step = root @ (adjoint(xp, root) @ (slope if ridge is None else slope - ridge * x))
     # |r - a step|^2, expanded so that it takes no third pass over the rows.
     gain = xp.sum(xp.real(xp.conj(step) * (2 * slope - gram @ step)), axis=1)
     rss = xp.where(rss < gain, 0.0, rss - gain)
 
     x = xp.astype(xp.matrix_transpose(x + step), engine.dtype)
-    usable = (in_range(xp, peak * peak) | (peak == 0)) & xp.all(xp.isfinite(x), axis=2)
+    usable = (in_range(xp, size * size if refines else size) | (size == 0)) & xp.all(
+        xp.isfinite(x), axis=2
+    )
     rss, root = xp.astype(rss, engine.real_dtype), root if system.root_dtype else None
     return Solution(x, rss, *full_rank(xp, rss, x.shape[2]), root), certified[:, None] & usable

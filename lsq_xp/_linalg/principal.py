@@ -1,22 +1,22 @@
 """The singular value decomposition behind every total-least-squares fit."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any
 
 from .._arrays.aliases import Array, Namespace
-from .._arrays.libraries import all_true, has_float64
+from .._arrays.libraries import all_true, dtype_name, has_float64
 from .._arrays.status import Status
-from .._arrays.trees import arrays_in, spans, take_rows
-from .._engine import Engine, Rows
+from .._arrays.trees import Tree, map_arrays, spans, take_rows
+from .._engine import Engine, Rows, writes_by_columns
 from .._kernels import Column, Value, jacobi
 from .._kernels.gram_schmidt import modified, r_rows
 from .._kernels.matrices import lengths
 from .._kernels.rows import Selection, flat_columns
 from .frame import Data, Frame, Stages, weighted_columns
-from .reduction import condense_columns, reduce_slabs
+from .reduction import condense_columns, reduce_rows, reduce_slabs
 from .system import block_rows
-from .tall import ByProducts, in_rounds
+from .tall import ByProducts, in_rounds, r_of_a_fit
 
 # Singular values that differ by fewer roundings of the largest count as equal.
 TIE = 32
@@ -42,7 +42,14 @@ class Principal:
 
     def suits(self, engine: Engine) -> bool:
         small = 2 <= self.dimensions <= jacobi.LARGEST
-        return small and engine.suits_columns(self.width) and engine.beats_lapack
+        # Two dimensions take a single rotation.
+        pays = engine.beats_lapack or self.dimensions == 2
+        return small and engine.suits_columns(self.width) and pays
+
+    def suits_squaring(self, r: Array) -> bool:
+        """Whether to try `extreme` on this factor before the SVD."""
+        is_large = self.dimensions > jacobi.LARGEST and r.shape[1] == self.width
+        return is_large and dtype_name(r.dtype) == "float64"
 
     def columns(self, xp: Namespace, frame: Frame, data: Data) -> list[Column]:
         columns, shrink = flat_columns(data), 1.0 / common_scale(xp, frame)
@@ -59,43 +66,81 @@ class Principal:
         return r[0], jacobi.decompose(xp, [row[self.centred :] for row in r[self.centred :]])
 
 
+@writes_by_columns
 def _as_rows(xp: Namespace, stages: Stages, frame: Frame, rows: tuple[Data, Selection]) -> Rows:
     return Rows(weighted_columns(xp, stages, frame, *rows))
+
+
+def _in_columns(engine: Engine, stages: Stages, data: Data) -> bool:
+    width, rows = stages.width, data[0].shape[1]
+    # The narrowest come here only when a kernel has already failed on them.
+    pays = engine.compiler is not None and rows >= width > jacobi.LARGEST + 1
+    return engine.suits_columns(width) and (pays or rows > block_rows(width))
+
+
+def in_batches_of_factors(
+    engine: Engine, solve: Callable[..., Tree], stages: Stages, data: Data, selection: Selection
+) -> Tree:
+    """For a `solve` that starts with `r_of_stages`."""
+    # Batches must be long enough to hide their many small steps, and enough to share among threads.
+    rows = 4 * stages.width if _in_columns(engine, stages, data) else data[0].shape[1] // 4
+    return engine.in_batches(stages.width * max(rows, stages.width), solve, stages, data, selection)
 
 
 def r_of_stages(
     engine: Engine, stages: Stages, frame: Frame, data: Data, selection: Selection
 ) -> Array:
-    """A square R factor of the weighted columns, in the widest dtype. Zero for unsound data."""
-    xp, width, rows = engine.xp, stages.width, next(arrays_in(data)).shape[1]
+    """An R factor of the weighted columns, in the widest dtype. Zero for unsound data."""
+    xp, width, sound = engine.xp, stages.width, frame.status == Status.OK
 
     def cleaned(piece: Array) -> Array:
-        sound = frame.status == Status.OK
         return piece if all_true(sound) else xp.where(sound[:, None, None], piece, 0.0)
 
-    if engine.suits_columns(width) and rows > block_rows(width):
+    if _in_columns(engine, stages, data):
         arguments = stages, frame, Rows(data), Rows(selection)
-        pieces: Any = [cleaned(condense_columns(engine, weighted_columns, arguments, width - 1, 2))]
-    else:
-        step = max(32 * engine.piece // width, block_rows(width))
-        parts = (Rows(take_rows((data, selection), span)) for span in spans(rows, step))
-        written = (engine.run_blocks(_as_rows, stages, frame, part) for part in parts)
-        pieces = (_shrunk(engine, cleaned(piece)) for piece in written)
-    widened = (xp.astype(piece, engine.widest_dtype, copy=False) for piece in pieces)
-    return reduce_slabs(xp, ((piece, piece[..., :0]) for piece in widened)).r
+        r = cleaned(condense_columns(engine, weighted_columns, arguments, width - 1, 2))
+        return _widened(engine, r) if r.shape[1] == width else _r_by_householder(engine, r)
+    slabs = spans(data[0].shape[1], max(32 * engine.piece // width, block_rows(width)))
+    parts = (Rows(take_rows((data, selection), slab)) for slab in slabs)
+    factors = (_r_of(engine, cleaned(engine.run_blocks(_as_rows, stages, frame, x))) for x in parts)
+    return (
+        next(factors) if len(slabs) == 1 else reduce_slabs(xp, ((r, r[..., :0]) for r in factors)).r
+    )
 
 
-def _shrunk(engine: Engine, piece: Array) -> Array:
-    """The R factor in place of many rows, unless their long sums would drift in float32."""
-    if piece.shape[1] <= block_rows(piece.shape[2]) or not has_float64(engine.xp, engine.device):
-        return piece
-    _, r, certified = in_rounds(engine, piece, ByProducts(), with_q=False)
-    return engine.redo_unless(certified, r, _r_by_householder, piece)
+def _widened(engine: Engine, array: Array) -> Array:
+    return engine.xp.astype(array, engine.widest_dtype, copy=False)
+
+
+def _r_of(engine: Engine, piece: Array) -> Array:
+    """By matrix products where they are faster, unless their long sums would drift in float32."""
+    _, rows, width = piece.shape
+    pays = rows > (2 * width if width > jacobi.LARGEST + 1 else block_rows(width))
+    if not (pays and width > 1 and has_float64(engine.xp, engine.device)):
+        return _r_by_householder(engine, piece)
+    r, certified = r_of_a_fit(engine, piece)
+    return engine.redo_unless(certified, r, _r_in_rounds, piece)
+
+
+def _r_in_rounds(engine: Engine, rows: Array) -> Array:
+    _, r, certified = in_rounds(engine, rows, ByProducts(), with_q=False)
+    return engine.redo_unless(certified, _widened(engine, r), _r_by_householder, rows)
 
 
 def _r_by_householder(engine: Engine, rows: Array) -> Array:
-    wide = engine.xp.astype(rows, engine.widest_dtype, copy=False)
-    return engine.xp.astype(reduce_slabs(engine.xp, [(wide, wide[..., :0])]).r, rows.dtype)
+    return reduce_rows(engine.xp, rows := _widened(engine, rows), rows[..., :0]).r
+
+
+def narrowed(engine: Engine, tree: Tree) -> Tree:
+    """What was found from an R factor, in the dtype of the data."""
+    return map_arrays(lambda array: engine.xp.astype(array, engine.dtype, copy=False), tree)
+
+
+def squared_up(engine: Engine, r: Array) -> Array:
+    """With rows of zeros, where the data had fewer rows than columns."""
+    count, rows, width = r.shape
+    missing = engine.xp.zeros((count, width - rows, width), dtype=r.dtype, device=engine.device)
+    return engine.xp.concat([r, missing], axis=1)
 
 
 def singular(engine: Engine, r: Array, *, complete: bool) -> tuple[Array, Array]:

@@ -13,7 +13,7 @@ from .._engine import Engine, Rows
 from .._kernels import Column, Value
 from .._kernels.certificate import in_range
 from .._kernels.gram_schmidt import modified, r_rows
-from .._kernels.matrices import adjoint, identity_like, squares
+from .._kernels.matrices import adjoint, identity_like, lengths, squares
 from .._kernels.rows import dot
 from .._kernels.triangular import back_substitute, invert_rows
 from .reduction import as_they_are, condense_columns
@@ -108,10 +108,10 @@ class ByProducts:
     def find(self, engine: Engine, a: Array) -> Triangle:
         xp = engine.xp
         grams = (adjoint(xp, slab) @ slab for slab in _slabs(engine, a))
-        r, inverse, lengths, sound = cholesky_of_scaled(engine, sum(grams, next(grams)))
+        r, inverse, units, sound = cholesky_of_scaled(engine, sum(grams, next(grams)))
         spare = float(xp.finfo(r.dtype).eps) / engine.eps
         growth = xp.where(sound, xp.max(squares(xp, inverse, 2), axis=1) * spare, xp.inf)
-        return Triangle(r * lengths[:, None, :], inverse / lengths[:, :, None], growth)
+        return Triangle(r * units[:, None, :], inverse / units[:, :, None], growth)
 
     def divide(self, engine: Engine, a: Array, triangle: Triangle, is_mild: bool) -> Array:
         def divided(slab: Array) -> Array:
@@ -121,6 +121,27 @@ class ByProducts:
             return engine.xp.astype(q, engine.dtype, copy=False)
 
         return concatenate(engine.xp, [divided(slab) for slab in _slabs(engine, a)], axis=1)
+
+
+def r_of_a_fit(engine: Engine, a: Array) -> tuple[Array, Array]:
+    """R in one round where the last column alone may be nearly dependent, and where that was so.
+
+    Only the last entry then needs more than the Gram matrix. It is the length of a residual.
+    """
+    xp = engine.xp
+    if a.dtype != engine.widest_dtype:
+        found = ByProducts().find(engine, a)
+        return found.r, found.growth <= _MILD_GROWTH
+    gram = adjoint(xp, a) @ a
+    r, inverse, units, sound = cholesky_of_scaled(engine, gram[:, :-1, :-1])
+    root, moments = inverse / units[:, :, None], gram[:, :-1, -1:]
+    last = adjoint(xp, root) @ moments
+    misses = a @ xp.concat([root @ last, -xp.ones_like(last[:, :1, :])], axis=1)
+    corner = xp.astype(lengths(xp, misses, 1), a.dtype)[:, :, None]
+    upper = xp.concat([r * units[:, None, :], last], axis=2)
+    lower = xp.concat([xp.zeros_like(r[:, :1, :]), corner], axis=2)
+    mild = xp.max(squares(xp, inverse, 2), axis=1) <= _MILD_GROWTH
+    return xp.concat([upper, lower], axis=1), sound & mild & in_range(xp, xp.abs(gram[:, -1, -1]))
 
 
 def _slabs(engine: Engine, a: Array) -> Iterator[Array]:

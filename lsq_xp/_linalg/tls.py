@@ -13,13 +13,15 @@ from .._arrays.status import Status, check_status, first_status, has_no_answer
 from .._arrays.tracing import traceable
 from .._arrays.trees import arrays_in, blank_problems, map_arrays
 from .._engine import Engine, on_values, with_shortcuts
-from .._kernels import Column
+from .._kernels import Column, Value
 from .._kernels.rows import Selection, added, dot
+from . import extreme
 from .chunked import over_systems
 from .digest import Digest, solve_digest
+from .extreme import Sizes
 from .frame import Data, Frame, measure, rss_from, run_stages
 from .implicit import Stationary, with_gradients
-from .principal import Principal, common_scale, r_of_stages
+from .principal import Principal, common_scale, in_batches_of_factors, narrowed, r_of_stages
 from .sides import Sides
 from .system import System
 from .tls_careful import from_tall, from_wide
@@ -111,10 +113,11 @@ def tls(
 
 def _solve(engine: Engine, data: Data, selection: Selection) -> TlsResult:
     stages = _Stages(data[0].shape[2] + 1, centred=False, fewest_rows=0)
+    by_factors = _solve_factors, stages, data, selection
     if not stages.suits(engine):
-        return _solve_by_svd(engine, stages, data, selection)
+        return in_batches_of_factors(engine, *by_factors)
     (result, certified), _ = run_stages(engine, stages, data, selection)
-    return TlsResult(*engine.redo_unless(certified, result, _solve_by_svd, stages, data, selection))
+    return TlsResult(*engine.redo_unless(certified, result, in_batches_of_factors, *by_factors))
 
 
 def _solve_system(engine: Engine, system: System) -> TlsResult:
@@ -147,29 +150,41 @@ _RULE = _Rule()
 @dataclass(frozen=True)
 class _Stages(Principal):
     def finish(self, xp: Namespace, frame: Frame, columns: list[Column]) -> Any:
-        """The usual case: ``(x, -1)`` is the last singular vector, which is clear of the others."""
-        _, (sizes, vectors, converged) = self.decompose(xp, columns)
-        *rest, last = vectors[-1]
-        eps = float(xp.finfo(last.dtype).eps)
-        clear = xp.abs(last) * (sizes[-2] - sizes[-1]) > eps**0.5 * sizes[0]
-        failed, factor = frame.status != Status.OK, -1.0 / last
-        x = [xp.where(failed, xp.nan, entry * factor) for entry in rest]
-        rss = xp.where(failed, xp.nan, rss_from(xp, frame, sizes[-1] * common_scale(xp, frame)))
-        return TlsResult(x, rss, frame.status), failed | (converged & clear)
+        _, (values, vectors, converged) = self.decompose(xp, columns)
+        sizes = Sizes(values[0], values[-2], values[-1], values[-1])
+        return _from_last_vector(xp, frame, vectors[-1], sizes, converged)
 
 
-def _solve_by_svd(engine: Engine, stages: _Stages, data: Data, selection: Selection) -> TlsResult:
-    size = stages.width * max(stages.width, data[0].shape[1])
-    return engine.in_batches(size, _solve_batch, stages, data, selection)
+def _from_last_vector(
+    xp: Namespace, frame: Frame, vector: list[Value], sizes: Sizes, converged: Value
+) -> tuple[TlsResult, Value]:
+    """The usual case: ``(x, -1)`` is the last singular vector, which is clear of the others."""
+    *rest, last = vector
+    eps = float(xp.finfo(last.dtype).eps)
+    clear = xp.abs(last) * (sizes.inside - sizes.outside) > eps**0.5 * sizes.largest
+    failed, factor = frame.status != Status.OK, -1.0 / last
+    x = [xp.where(failed, xp.nan, entry * factor) for entry in rest]
+    rss = xp.where(failed, xp.nan, rss_from(xp, frame, sizes.misfit * common_scale(xp, frame)))
+    return TlsResult(x, rss, frame.status), failed | (converged & clear)
 
 
-def _solve_batch(engine: Engine, stages: _Stages, data: Data, selection: Selection) -> TlsResult:
-    xp = engine.xp
-    frame = measure(engine, map_arrays(xp.abs, data) if engine.is_complex else data, selection)
-    r = r_of_stages(engine, stages, frame, data, selection)
-    x, least, solvable, tied = (from_wide if r.shape[1] < stages.width - 1 else from_tall)(
-        engine, r
+def _solve_factors(engine: Engine, stages: _Stages, data: Data, selection: Selection) -> TlsResult:
+    frame = measure(
+        engine, map_arrays(engine.xp.abs, data) if engine.is_complex else data, selection
     )
+    r = r_of_stages(engine, stages, frame, data, selection)
+    if not stages.suits_squaring(r):
+        return _solve_by_svd(engine, frame, r)
+    *found, converged = extreme.last(engine, r)
+    result, certified = engine.run(
+        _from_last_vector, frame, *narrowed(engine, tuple(found)), converged
+    )
+    return TlsResult(*engine.redo_unless(certified, result, _solve_by_svd, frame, r))
+
+
+def _solve_by_svd(engine: Engine, frame: Frame, r: Array) -> TlsResult:
+    xp = engine.xp
+    x, least, solvable, tied = (from_wide if r.shape[1] < r.shape[2] - 1 else from_tall)(engine, r)
     x = xp.astype(x, engine.dtype)
     status = first_status(
         xp,

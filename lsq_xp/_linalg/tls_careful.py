@@ -9,7 +9,7 @@ from .._kernels.matrices import adjoint, identity_like, lengths, or_one, peaks, 
 from .._kernels.rows import Selection
 from .._kernels.triangular import solve_lower, solve_upper
 from .careful import solve_carefully
-from .principal import TIE, singular
+from .principal import TIE, singular, squared_up
 from .system import System
 
 Found = tuple[Array, Array, Array, Array]
@@ -29,9 +29,7 @@ def from_wide(engine: Engine, r: Array) -> Found:
 
 
 def from_tall(engine: Engine, r: Array) -> Found:
-    xp, (count, rows, width) = engine.xp, r.shape
-    missing = xp.zeros((count, width - rows, width), dtype=r.dtype, device=engine.device)
-    r = xp.concat([r, missing], axis=1)
+    xp, r, width = engine.xp, squared_up(engine, r), r.shape[2]
     columns = lengths(xp, r, 1)
 
     def noise(vh: Array) -> Array:

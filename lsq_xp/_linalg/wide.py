@@ -1,9 +1,16 @@
 """The fast solve of wide problems whose rows are independent, so that they are met exactly."""
 
+from functools import reduce
+from typing import Any
+
+from .._arrays.aliases import Array, Namespace
 from .._arrays.status import Status
-from .._engine import Engine
-from .._kernels.certificate import in_range
+from .._engine import Engine, Rows
+from .._kernels import Column, Value
+from .._kernels.certificate import RankRule, has_full_rank, in_range
+from .._kernels.gram_schmidt import modified
 from .._kernels.matrices import adjoint, peaks, squares
+from .._kernels.rows import all_of, dot, total
 from .gram import gram_slack
 from .system import Attempt, Solution, System, slab_size
 from .triangles import cholesky_of_scaled
@@ -18,7 +25,44 @@ def is_plain(system: System) -> bool:
 
 
 def solve_wide(engine: Engine, system: System) -> Attempt:
-    return engine.in_batches(slab_size(engine, system), _solve_batch, system)
+    xp, (_, rows, size) = engine.xp, system.a.shape
+    if system.b.shape[2] > 1 or engine.is_tall(size) or not engine.suits_columns(rows + 1):
+        return engine.in_batches(slab_size(engine, system), _solve_batch, system)
+    equations = Rows(xp.matrix_transpose(system.a))
+    x, certified = engine.run(_shortest, equations, system.b[:, :, 0])
+    return _met_exactly(engine, x[:, None, :], rows), certified[:, None]
+
+
+def _met_exactly(engine: Engine, x: Array, rows: int) -> Solution:
+    xp = engine.xp
+    rss = xp.zeros(x.shape[:2], dtype=engine.real_dtype, device=engine.device)
+    rank, status = (xp.full_like(rss, n, dtype=xp.int32) for n in (rows, Status.RANK_DEFICIENT))
+    return Solution(x, rss, rank, status)
+
+
+def _margin(xp: Namespace, eps: float, size: Any, shortest: Any, all_squares: Any) -> Any:
+    """The rank is decided on scaled columns, where the rows are less independent."""
+    return _ROUNDINGS * eps * xp.sqrt(size * all_squares) / shortest
+
+
+def _shortest(xp: Namespace, equations: list[Column], b: list[Value]) -> tuple[Rows, Value]:
+    found, targets = modified(xp, equations), [b[0]]
+    for multiples, side in zip(found.multiples[1:], b[1:], strict=True):
+        targets.append(side - dot(multiples, targets))
+    x = found.vectors[-1] * (targets[-1] / found.squares[-1])
+    # Each step allows for the orthogonality that was lost, which makes it stable (Björck, 1994).
+    for k in reversed(range(len(b) - 1)):
+        vector = found.vectors[k]
+        x = x + vector * ((targets[k] - total(xp, vector * x)) / found.squares[k])
+
+    sizes = [found.column_square(xp, k) for k in range(len(b))]
+    eps, size = float(xp.finfo(x.dtype).eps), total(xp, xp.ones_like(x))
+    margin = _margin(xp, eps, size, xp.sqrt(reduce(xp.minimum, sizes)), sum(sizes[1:], sizes[0]))
+    independent = has_full_rank(xp, found, len(b), False, RankRule(margin))
+    is_zero = all_of(side == 0 for side in b)
+    return Rows(x), independent & (
+        in_range(xp, dot(b, b)) & in_range(xp, total(xp, x * x)) | is_zero
+    )
 
 
 def _solve_batch(engine: Engine, system: System) -> Attempt:
@@ -27,9 +71,8 @@ def _solve_batch(engine: Engine, system: System) -> Attempt:
     a, b = (xp.astype(each, engine.widest_dtype, copy=False) for each in system[:2])
     gram = a @ adjoint(xp, a)
     _, inverse, lengths, sound = cholesky_of_scaled(engine, gram)
-    # The rank is decided on scaled columns, where the rows keep this much of their independence.
-    kept = xp.min(lengths, axis=1) / xp.sqrt(size * squares(xp, lengths, 1))
-    slack = gram_slack(xp, gram, lengths)[:, 0] + _ROUNDINGS * engine.eps / kept
+    margin = _margin(xp, engine.eps, size, xp.min(lengths, axis=1), squares(xp, lengths, 1))
+    slack = gram_slack(xp, gram, lengths)[:, 0] + margin
     sound = sound & (slack * slack * xp.sum(squares(xp, inverse, 2), axis=1) < 1)
 
     root = inverse / lengths[:, :, None]
@@ -37,6 +80,4 @@ def _solve_batch(engine: Engine, system: System) -> Attempt:
     x = x + adjoint(xp, a) @ (root @ (adjoint(xp, root) @ (b - a @ x)))
     x, peak = xp.astype(xp.matrix_transpose(x), engine.dtype), peaks(xp, b, 1)
     usable = (in_range(xp, peak * peak) | (peak == 0)) & xp.all(xp.isfinite(x), axis=2)
-    rank, status = (xp.full_like(usable, n, dtype=xp.int32) for n in (rows, Status.RANK_DEFICIENT))
-    rss = xp.zeros_like(usable, dtype=engine.real_dtype)
-    return Solution(x, rss, rank, status), sound[:, None] & usable
+    return _met_exactly(engine, x, rows), sound[:, None] & usable

@@ -3,13 +3,22 @@
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
 
-from .._arrays.aliases import Namespace
+from .._arrays.aliases import Array, Namespace
 from .._arrays.status import Status, first_status
 from .._engine import Engine
 from .._kernels import Column, Value
 from .._kernels.rows import Selection, added, dot, largest
+from .._linalg.extreme import Sizes, first, last
 from .._linalg.frame import Data, Frame, measure, rss_from, run_stages
-from .._linalg.principal import TIE, Principal, common_scale, r_of_stages, singular
+from .._linalg.principal import (
+    TIE,
+    Principal,
+    common_scale,
+    in_batches_of_factors,
+    narrowed,
+    r_of_stages,
+    singular,
+)
 from .model import Model
 from .protocol import POINTS, Fitted, Input, unless_failed
 
@@ -55,15 +64,30 @@ class Flat(Principal, ABC):
     def finish(self, xp: Namespace, frame: Frame, columns: list[Column]) -> Any:
         first_row, (sizes, vectors, converged) = self.decompose(xp, columns)
         thinnest, vector = vectors[self.fewest_rows - 2], vectors[self.reported]
-        packed = _pack(xp, self, frame, first_row, sizes, thinnest, vector)
+        packed = _pack_singular(xp, self, frame, first_row, sizes, thinnest, vector)
         return packed, converged | (frame.status != Status.OK)
 
     def fit(self, engine: Engine, data: Data, selection: Selection) -> Fitted:
         if not self.suits(engine):
-            return _fit_by_svd(engine, self, data, selection)
+            return in_batches_of_factors(engine, _fit_factors, self, data, selection)
         ((params, rss, status), converged), rows = run_stages(engine, self, data, selection)
         fitted = Fitted(params, rss, rows, status)
-        return engine.redo_unless(converged, fitted, _fit_by_svd, self, data, selection)
+        return engine.redo_unless(
+            converged, fitted, in_batches_of_factors, _fit_factors, self, data, selection
+        )
+
+
+def _pack_singular(
+    xp: Namespace,
+    stages: Flat,
+    frame: Frame,
+    first_row: list[Value],
+    values: list[Value],
+    *vectors: list[Value],
+) -> tuple[Any, Value, Value]:
+    inside, *outside = values[stages.fewest_rows - 2 :]
+    sizes = Sizes(values[0], inside, outside[0], xp.sqrt(dot(outside, outside)))
+    return _pack(xp, stages, frame, first_row, sizes, *vectors)
 
 
 def _pack(
@@ -71,21 +95,20 @@ def _pack(
     stages: Flat,
     frame: Frame,
     first_row: list[Value],
-    sizes: list[Value],
+    sizes: Sizes,
     thinnest: list[Value],
     vector: list[Value],
 ) -> tuple[Any, Value, Value]:
     """`thinnest` is the direction within the shape in which the points spread least."""
-    scale, eps = common_scale(xp, frame), float(xp.finfo(sizes[0].dtype).eps)
-    inside, outside = sizes[stages.fewest_rows - 2], sizes[stages.fewest_rows - 1 :]
+    scale, eps = common_scale(xp, frame), float(xp.finfo(sizes.largest.dtype).eps)
     # Far from zero, the rounding of the coordinates alone spreads the points this much.
     grain = dot(map(xp.abs, thinnest), (0.5 * eps * xp.abs(origin) for origin in frame.origins))
-    noise = TIE * eps * sizes[0] + grain / scale * xp.abs(first_row[0])
+    noise = TIE * eps * sizes.largest + grain / scale * xp.abs(first_row[0])
     status = first_status(
         xp,
         (frame.status != Status.OK, frame.status),
-        (~(inside > noise), Status.DEGENERATE),
-        (inside - outside[0] <= noise, Status.NOT_UNIQUE),
+        (~(sizes.inside > noise), Status.DEGENERATE),
+        (sizes.inside - sizes.outside <= noise, Status.NOT_UNIQUE),
     )
 
     shifts = [entry / first_row[0] * scale for entry in first_row[1:]]
@@ -93,26 +116,31 @@ def _pack(
     rest = [(old - new) + s for old, new, s in zip(frame.origins, centroid, shifts, strict=True)]
     vector = unless_failed(xp, status, _with_usual_sign(xp, vector))
     rss, *centroid = unless_failed(
-        xp, status, [rss_from(xp, frame, xp.sqrt(dot(outside, outside)) * scale), *centroid]
+        xp, status, [rss_from(xp, frame, sizes.misfit * scale), *centroid]
     )
     return stages.params(xp, vector, centroid, rest, scale), rss, status
 
 
-def _fit_by_svd(engine: Engine, stages: Flat, data: Data, selection: Selection) -> Fitted:
-    size = stages.width * max(data[0].shape[1], stages.fewest_rows)
-    return engine.in_batches(size, _fit_batch, stages, data, selection)
-
-
-def _fit_batch(engine: Engine, stages: Flat, data: Data, selection: Selection) -> Fitted:
+def _fit_factors(engine: Engine, stages: Flat, data: Data, selection: Selection) -> Fitted:
     xp = engine.xp
     frame = measure(engine, data, selection, True, stages.fewest_rows)
     r = r_of_stages(engine, stages, frame, data, selection)
-    centred = r[:, 1:, 1:] if r.shape[1] > 1 else xp.zeros_like(r[:, :, 1:])
-    sizes, vh = singular(engine, centred, complete=stages.reported >= centred.shape[1])
-    found = r[:, 0, :], sizes, vh[:, stages.fewest_rows - 2, :], vh[:, stages.reported, :]
-    params, rss, status = engine.run(
-        _pack, stages, frame, *(xp.astype(x, engine.dtype) for x in found)
-    )
+    if not stages.suits_squaring(r):
+        return _fit_by_svd(engine, stages, frame, r)
+    vector, sizes, converged = (last if stages.reported else first)(engine, r[:, 1:, 1:])
+    # Without the thinnest direction, all coordinates' rounding counts against the fit.
+    found = r[:, 0, :], sizes, xp.ones_like(vector), vector
+    params, rss, status = engine.run(_pack, stages, frame, *narrowed(engine, found))
+    certified = (converged & (status == Status.OK)) | (frame.status != Status.OK)
+    fitted = Fitted(params, rss, frame.rows, status)
+    return engine.redo_unless(certified, fitted, _fit_by_svd, stages, frame, r)
+
+
+def _fit_by_svd(engine: Engine, stages: Flat, frame: Frame, r: Array) -> Fitted:
+    centred = r[:, 1:, 1:] if r.shape[1] > 1 else engine.xp.zeros_like(r[:, :, 1:])
+    values, vh = singular(engine, centred, complete=stages.reported >= centred.shape[1])
+    found = r[:, 0, :], values, vh[:, stages.fewest_rows - 2, :], vh[:, stages.reported, :]
+    params, rss, status = engine.run(_pack_singular, stages, frame, *narrowed(engine, found))
     return Fitted(params, rss, frame.rows, status)
 
 

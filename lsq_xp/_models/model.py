@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any
 
 from .._arrays.aliases import Array, Namespace
 from .._arrays.status import Status
@@ -27,8 +27,10 @@ class Model(Stationary):
     not change, so make it a frozen dataclass.
     """
 
-    passes: ClassVar[int] = 1
-    """About how many times over a fit reads the data, which decides when it is compiled."""
+    @property
+    def passes(self) -> int:
+        """About how many times over a fit reads the data, which decides when it is compiled."""
+        return 1
 
     @property
     @abstractmethod

@@ -135,6 +135,10 @@ class Polynomial(Model):
     def __post_init__(self) -> None:
         object.__setattr__(self, "degree", check_integer("degree", self.degree, 0))
 
+    @property
+    def passes(self) -> int:
+        return self.degree // 2 + 1
+
     def sample_size(self, data: Data) -> int:
         return self.degree + 1
 

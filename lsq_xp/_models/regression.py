@@ -4,14 +4,14 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from .._arrays.aliases import Namespace
+from .._arrays.aliases import Array, Namespace
 from .._arrays.libraries import dtype_name
 from .._arrays.status import Status, first_status
-from .._engine import Engine, Rows
+from .._engine import Engine, Rows, writes_by_columns
 from .._kernels import Column, Value, certificate
 from .._kernels.certificate import RankRule
 from .._kernels.gram_schmidt import modified, r_rows
-from .._kernels.rows import Selection, all_of, dot, flat_columns, rows_in_use
+from .._kernels.rows import Selection, all_of, dot, flat_columns, rows_in_use, weigh
 from .._kernels.triangular import invert_rows
 from .._linalg.careful import solve_carefully
 from .._linalg.frame import Data, Frame, measure, run_stages, scale_of
@@ -114,42 +114,46 @@ def _pack(
     return stages.params(xp, frame, x, spread), misfit * misfit, status
 
 
+@writes_by_columns
 def _write_out(
     xp: Namespace, stages: Regression, frame: Frame, data: Data, selection: Selection
 ) -> Any:
-    columns, used = stages.columns(xp, frame, data), rows_in_use(xp, selection, flat_columns(data))
-    return Rows((columns[: stages.size], columns[stages.size :], used)), stages.offsets(xp, frame)
+    used = rows_in_use(xp, selection, flat_columns(data))
+    *columns, weights = weigh(xp, [*stages.columns(xp, frame, data), selection.weights], used, None)
+    return Rows((columns[: stages.size], columns[stages.size :], weights)), stages.offsets(
+        xp, frame
+    )
 
 
 def _fit_matrix(
     engine: Engine, stages: Regression, data: Data, selection: Selection, solver: Any
 ) -> Fitted:
-    """The design is written out, so only for some problems at a time."""
-    size = stages.width * data[0].shape[1]
-    return engine.in_batches(size, _fit_batch, stages, data, selection, solver)
+    xp, frame = engine.xp, measure(engine, data, selection, stages.centred, stages.fewest_rows)
+    # The design is written out, so only for some problems at a time.
+    x, misfits, root, status = engine.in_batches(
+        stages.width * data[0].shape[1], _solve_batch, stages, frame, data, selection, solver
+    )
+    # The triangle of a wide fit is too large to pass through a kernel entry by entry.
+    params, rss, status = engine.run(_pack, stages, frame, x, misfits, root[:, :0], status)
+    if stages.has_spread:
+        root = xp.where((status == Status.OK)[:, None], root, xp.nan)
+        params = params._replace(spread=params.spread._replace(root=root))
+    return Fitted(params, rss, frame.rows, status)
 
 
-def _fit_batch(
-    engine: Engine, stages: Regression, data: Data, selection: Selection, solver: Any
-) -> Fitted:
-    frame = measure(engine, data, selection, stages.centred, stages.fewest_rows)
-    (a, b, used), offsets = engine.run_blocks(
+def _solve_batch(
+    engine: Engine, stages: Regression, frame: Frame, data: Data, selection: Selection, solver: Any
+) -> tuple[Array, Array, Array, Array]:
+    (a, b, weights), offsets = engine.run_blocks(
         _write_out, stages, frame, Rows(data), Rows(selection)
     )
     xp, size, (count, rows, _) = engine.xp, stages.size, a.shape
     offsets = None if offsets is None else offsets[:, 0, :]
     root_dtype = dtype_name(engine.dtype) if stages.has_spread and rows >= size else ""
-    system = System(
-        a, b, Selection(selection.weights, used), offsets=offsets, root_dtype=root_dtype
-    )
+    system = System(a, b, Selection(weights), offsets=offsets, root_dtype=root_dtype)
     x, rss, _, status, root = solver(engine, system)
     if root is None:
-        root = xp.zeros((count, size, size), dtype=engine.dtype, device=engine.device)
-    # The triangle of a wide fit is too large to pass through a kernel entry by entry.
-    solved = x, xp.sqrt(rss), root[:, 0, :0], xp.max(status, axis=1)
-    params, rss, status = engine.run(_pack, stages, frame, *solved)
-    if not stages.has_spread:
-        return Fitted(params, rss, frame.rows, status)
-    root = xp.concat([root[:, j, j:] for j in range(size)], axis=1)
-    spread = params.spread._replace(root=xp.where((status == Status.OK)[:, None], root, xp.nan))
-    return Fitted(params._replace(spread=spread), rss, frame.rows, status)
+        root = xp.zeros((count, size * (size + 1) // 2), dtype=engine.dtype, device=engine.device)
+    else:
+        root = xp.concat([root[:, j, j:] for j in range(size)], axis=1)
+    return x, xp.sqrt(rss), root, xp.max(status, axis=1)

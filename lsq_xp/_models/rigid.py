@@ -13,7 +13,7 @@ from .._kernels import Column, Value, jacobi
 from .._kernels.gram_schmidt import modified, r_rows
 from .._kernels.rows import Selection, added, dot
 from .._linalg.frame import Data, Frame, measure, rss_from, run_stages
-from .._linalg.principal import TIE, r_of_stages
+from .._linalg.principal import TIE, in_batches_of_factors, narrowed, r_of_stages, squared_up
 from .model import propose_by_fitting
 from .protocol import Fitted, Proposed, unless_failed
 from .transform import Transform, TransformParams, grain, local_data, scales_of
@@ -96,23 +96,13 @@ def _pack(
 
 
 def _fit_by_svd(engine: Engine, stages: _Stages, data: Data, selection: Selection) -> Fitted:
-    return engine.in_batches(
-        stages.width * max(data[0].shape[1], stages.width), _fit_batch, stages, data, selection
-    )
-
-
-def _fit_batch(engine: Engine, stages: _Stages, data: Data, selection: Selection) -> Fitted:
     xp, d = engine.xp, stages.fewest_rows
     frame = measure(engine, data, selection, True, d)
-    r = r_of_stages(engine, stages, frame, data, selection)
-    missing = xp.zeros(
-        (r.shape[0], stages.width - r.shape[1], stages.width), dtype=r.dtype, device=engine.device
-    )
-    r = xp.concat([r, missing], axis=1)
+    r = squared_up(engine, r_of_stages(engine, stages, frame, data, selection))
     u, _, vh = xp.linalg.svd(xp.matrix_transpose(r[:, 1:, 1 : d + 1]) @ r[:, 1:, d + 1 :])
     handedness = xp.sign(xp.linalg.det(u) * xp.linalg.det(vh))[:, None, None]
     vh = xp.concat([vh[:, :-1, :], vh[:, -1:, :] * handedness], axis=1)
-    found = (xp.astype(each, engine.dtype) for each in (r, xp.matrix_transpose(u), vh))
+    found = narrowed(engine, (r, xp.matrix_transpose(u), vh))
     params, rss, status = engine.run(_pack, stages, frame, *found)
     return Fitted(params, rss, frame.rows, status)
 
@@ -149,10 +139,12 @@ class Rigid(Transform):
         if stages.fewest_rows > 3 or not (
             engine.suits_columns(stages.width) and engine.beats_lapack
         ):
-            return _fit_by_svd(engine, stages, data, selection)
+            return in_batches_of_factors(engine, _fit_by_svd, stages, data, selection)
         ((params, rss, status), converged), rows = run_stages(engine, stages, data, selection)
         fitted = Fitted(params, rss, rows, status)
-        return engine.redo_unless(converged, fitted, _fit_by_svd, stages, data, selection)
+        return engine.redo_unless(
+            converged, fitted, in_batches_of_factors, _fit_by_svd, stages, data, selection
+        )
 
     def propose(self, engine: Engine, samples: Data) -> Proposed:
         return propose_by_fitting(self, engine, samples)
