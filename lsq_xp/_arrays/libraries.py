@@ -4,6 +4,7 @@ A framework is imported here only once the caller has passed one of its arrays.
 """
 
 import ctypes
+import math
 import sys
 from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager, ExitStack
@@ -17,6 +18,8 @@ from .aliases import Array, Device, DType, Namespace
 
 # NumPy 2 follows the standard by itself, and its wrapper in array-api-compat only costs time.
 NUMPY: Namespace = np
+CACHE_LINE = 64
+_LARGE_ARRAY = 2**20
 
 
 def namespace_of(array: Array) -> Namespace:
@@ -110,6 +113,21 @@ def address_of(array: Array) -> int:
         # What `PyArray_DATA` reads. `array.ctypes.data` would take a third of a small call's time.
         return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
     return int(array.data_ptr() if hasattr(array, "data_ptr") else array.data.ptr)
+
+
+def allocator(
+    xp: Namespace, shape: tuple[int, ...], dtype: str, device: Device
+) -> Callable[[], Array]:
+    """For empty arrays. JAX would copy a large one of NumPy's that started within a cache line."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    if xp is not NUMPY or size < _LARGE_ARRAY:
+        return partial(xp.empty, shape, dtype=getattr(xp, dtype), device=device)
+
+    def aligned() -> Array:
+        memory = np.empty(size + CACHE_LINE, np.uint8)
+        return np.ndarray(shape, dtype, memory, -address_of(memory) % CACHE_LINE)
+
+    return aligned
 
 
 def strides_of(array: Array) -> tuple[int, ...]:

@@ -7,7 +7,7 @@ from functools import cache, lru_cache
 from typing import NamedTuple
 
 from .._arrays.aliases import Array, Device, Namespace
-from .._arrays.libraries import NUMPY, address_of
+from .._arrays.libraries import CACHE_LINE, NUMPY, address_of
 from . import threads
 from .cache import compiling, load_numba_kernel
 from .launch import Launch, Start, Strides, row_major
@@ -21,7 +21,6 @@ _FIRST_LEVEL_CACHE = 32 * 1024
 _LARGEST_GROUP = 8
 
 _MOST_ROWS_ACROSS = 512
-_CACHE_LINE = 64
 
 
 class _Layout(NamedTuple):
@@ -75,7 +74,7 @@ class _NumbaPrinter(Printer):
             if self.layouts[k].streams:
                 size = self.width * math.prod(item) * SIZES[dtype]
                 ahead = f"at{k} + rows * down{k} + step * {size}"
-                lines += [f"{ahead} + {offset}" for offset in range(0, size, _CACHE_LINE)]
+                lines += [f"{ahead} + {offset}" for offset in range(0, size, CACHE_LINE)]
         return lines
 
     def close_pass(self) -> None:
@@ -92,7 +91,7 @@ class _NumbaPrinter(Printer):
         spacing, per_row = self.layouts[operand].spacing, self.record.operands[operand].per_row
         if spacing == 1 and per_row and not self.split_rows:
             # Each row is a stream of its own, and they are too many for the processor to follow.
-            self.do(f"prefetch({self.address(operand, position, 'row')} + {2 * _CACHE_LINE})")
+            self.do(f"prefetch({self.address(operand, position, 'row')} + {2 * CACHE_LINE})")
         if (spacing or 0) <= 1:
             return f"load({self._place(operand, position)}, 0)"
         in_group = NUMPY.ravel_multi_index(position, self.record.operands[operand].item)

@@ -6,7 +6,7 @@ from itertools import chain
 from typing import Any, NamedTuple, Protocol
 
 from .._arrays.aliases import Array, Device, Namespace
-from .._arrays.libraries import strides_of
+from .._arrays.libraries import allocator, strides_of
 from .record import SIZES, Record
 from .signature import Call, Operand, Runner
 
@@ -109,19 +109,18 @@ def compiled_runner(
     ]
     own = rows, blocks if blocked else None, hasattr(call.kernel, "writes_by_columns")
     strides = _grid_strides(record, tuple(inputs), candidates, *own)
-    outputs = [
-        (*_own_axes(output, *own), getattr(xp, output.dtype))
-        for output in record.operands[record.input_count :]
-    ]
+    outputs = []
+    for output in record.operands[record.input_count :]:
+        axes, is_transposed = _own_axes(output, *own)
+        outputs.append((allocator(xp, grid + axes, output.dtype, device), is_transposed))
     outer, inner = (1, *grid)[-2:]
     launch = Launch(record, outer, inner, blocks, block_rows, rows, strides)
     start = compiler.prepare(launch, xp, device)
 
     def run(arrays: list[Array]) -> tuple[Any, list[Array]]:
-        results = []
-        for axes, is_transposed, dtype in outputs:
-            array = xp.empty(grid + axes, dtype=dtype, device=device)
-            results.append(xp.matrix_transpose(array) if is_transposed else array)
+        results = [
+            xp.matrix_transpose(new()) if is_transposed else new() for new, is_transposed in outputs
+        ]
         start(arrays + results)
         return record.results, results
 

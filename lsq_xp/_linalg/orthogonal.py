@@ -5,11 +5,11 @@ from typing import Any
 from .._arrays.aliases import Array, Namespace
 from .._arrays.libraries import r_only
 from .._engine import Engine, Rows
-from .._kernels import Column
+from .._kernels import Column, Value
 from .._kernels.certificate import in_range
 from .._kernels.gram_schmidt import classical, modified, q_columns, r_rows
 from .._kernels.matrices import adjoint, peaks, power_of_two
-from .._kernels.rows import all_of
+from .._kernels.rows import all_of, dot
 from .reduction import as_they_are, condense_columns
 from .system import block_rows
 from .tall import Attempt, ByKernels, ByProducts, in_rounds, no_columns
@@ -91,8 +91,14 @@ def _by_products(engine: Engine, a: Array, mode: str, twice: bool = False) -> At
     return engine.in_batches(size, in_rounds, a, ByProducts(), mode != "r", twice)
 
 
+def _times(xp: Namespace, columns: list[Column], matrix: list[list[Value]]) -> Rows:
+    return Rows([dot(columns, its) for its in zip(*matrix, strict=True)])
+
+
 def product(engine: Engine, left: Array, right: Array) -> Array:
     xp = engine.xp
+    if engine.compiler and engine.suits_columns(max(right.shape[1:]) + 1):
+        return engine.run_blocks(_times, Rows(left), right)
     left, right = (xp.astype(each, engine.product_dtype, copy=False) for each in (left, right))
     return xp.astype(left @ right, engine.dtype, copy=False)
 
