@@ -139,6 +139,9 @@ def lstsq(dtype, shape, **targets):
             jax.jit(partial(normal_equations, jax.numpy.linalg.solve)), jax.numpy.from_dlpack
         ),
     }
+    if rows >= 10_000_000:
+        # cuSOLVER refuses so many.
+        del peers["torch.linalg.lstsq"]
     make = partial(normal, dtype, shape, shape[:-1])
     return Race(f"lstsq {shape}", make, lambda a, b: lx.lstsq(a, b).x, peers, agree, **targets)
 

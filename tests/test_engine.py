@@ -9,8 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import lsq_xp as lx
-from lsq_xp._engine import Candidates, Engine, Rows, cpu, route
-from lsq_xp._engine import cuda as cuda_route
+from lsq_xp._engine import Candidates, Engine, Rows, cpu, driver, route
 from lsq_xp._engine.engine import COMPILERS
 from lsq_xp._kernels.rows import count, highest, lowest, total
 
@@ -167,4 +166,4 @@ def test_nvrtc_compiles_what_the_public_calls_print(monkeypatch, dtype):
         lx.ransac(lx.Plane(), points, threshold=0.02).check()
     assert len(on_host.sources) > 8
     for source in on_host.sources:
-        assert cuda_route.compile_cubin(source, "90").startswith(b"\x7fELF")
+        assert driver.compile_cubin(source, "90").startswith(b"\x7fELF")

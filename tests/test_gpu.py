@@ -11,7 +11,8 @@ from numpy.testing import assert_allclose
 
 import lsq_xp as lx
 from lsq_xp._arrays.libraries import to_numpy
-from lsq_xp._engine import cuda
+from lsq_xp._engine import driver
+from lsq_xp._engine.shortcut import SHORTCUTS
 
 from .support.differentiable import CALLS, problem
 from .support.reference import assert_same_bits, cluttered_plane
@@ -180,12 +181,13 @@ def test_a_kernel_is_compiled_once_a_machine(tmp_path, monkeypatch):
     a, b = exact_system(2000, 16, 3)
 
     def as_a_new_process():
-        cuda._load.cache_clear()
+        driver.load.cache_clear()
+        SHORTCUTS.clear()
         assert distance_from_ones(lx.lstsq(a, b).x) < 1e-4
 
     as_a_new_process()
     (path,) = tmp_path.iterdir()
     path.write_bytes(path.read_bytes()[:-100])
     as_a_new_process()
-    monkeypatch.delattr(cuda, "compile_cubin")
+    monkeypatch.delattr(driver, "compile_cubin")
     as_a_new_process()

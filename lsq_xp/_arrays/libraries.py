@@ -163,12 +163,6 @@ def cuda_index(device: Device) -> int:
     return int(device.id if hasattr(device, "id") else device.index)
 
 
-def on_cuda_device(xp: Namespace, index: int) -> AbstractContextManager[Any]:
-    """A block in which that GPU is the library's current device."""
-    cuda = sys.modules[name := library_name(xp)].cuda
-    return (cuda.device if name == "torch" else cuda.Device)(index)  # type: ignore[no-any-return]
-
-
 def cuda_stream(xp: Namespace, index: int) -> int:
     """The handle of the caller's stream on that GPU."""
     if library_name(xp) == "torch":

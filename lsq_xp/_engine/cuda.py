@@ -1,19 +1,17 @@
-"""Print a record as CUDA C++, compile it with NVRTC and launch it on the caller's stream."""
+"""Print a record as CUDA C++, and run it on the caller's stream."""
 
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
 
 from .._arrays.aliases import Device, Namespace
-from .._arrays.libraries import address_of, cuda_index, cuda_stream, on_cuda_device
-from .cache import load_binary
+from .._arrays.libraries import address_of, cuda_index, cuda_stream
+from . import driver
 from .launch import Launch, Start, row_major
 from .printer import Printer
 from .record import SIZES, Record
 
 THREADS_A_BLOCK = 128
 _WARP = 32
-_ROWS_A_THREAD = 4
 Known = tuple[tuple[str, int], ...]
 """Parameters whose values are compiled in."""
 _TYPES = {
@@ -170,30 +168,12 @@ def _known_strides(launch: Launch) -> Known:
 def _print(record: Record, padded_rows: int, known: Known) -> tuple[str, int]:
     """The source for up to so many rows, and the number of threads that share a problem."""
     slots = _CudaPrinter(record, 1, 0, ()).count_slots()
+    # More rows a thread repeat less of a problem's scalar work, and fewer read memory in order.
+    rows_a_thread = 4 if padded_rows <= 16 else 8
     # With a thread for each candidate, a whole warp reads the same row at once.
-    group = 1 if record.shares_rows else min(max(padded_rows // _ROWS_A_THREAD, 1), _WARP)
+    group = 1 if record.shares_rows else min(max(padded_rows // rows_a_thread, 1), _WARP)
     steps = padded_rows // group if slots else 0
     return _CudaPrinter(record, group, steps, known).source(), group
-
-
-def compile_cubin(source: str, architecture: str) -> bytes:
-    from cuda.core import Program, ProgramOptions
-
-    # The record has already fused the multiply-adds that may be fused.
-    options = ProgramOptions(arch=f"sm_{architecture}", fma=False)
-    return bytes(Program(source, "c++", options).compile("cubin").code)
-
-
-@lru_cache(maxsize=1024)
-def _load(source: str, index: int) -> Any:
-    from cuda.bindings import nvrtc
-    from cuda.core import Device, ObjectCode
-
-    gpu = Device(index)
-    gpu.set_current()
-    recipe = f"{source} {gpu.arch} {nvrtc.nvrtcVersion()[1:]}"
-    cubin = load_binary(recipe, lambda: compile_cubin(source, gpu.arch))
-    return ObjectCode.from_cubin(cubin).get_kernel("kernel")
 
 
 class Cuda:
@@ -212,16 +192,6 @@ class Cuda:
     def launcher(
         self, source: str, grid: int, xp: Namespace, device: Device
     ) -> Callable[[list[int]], None]:
-        from cuda.core import Device, LaunchConfig, Stream, launch
-
-        index, config = cuda_index(device), LaunchConfig(grid=grid, block=THREADS_A_BLOCK)
-
-        def enqueue(parameters: list[int]) -> None:
-            with on_cuda_device(xp, index):
-                # A new thread has no context until someone makes a call that needs one.
-                Device(index).set_current()
-                # Python's ints are passed as signed numbers of a pointer's width.
-                stream = Stream.from_handle(cuda_stream(xp, index))
-                launch(stream, config, _load(source, index), *parameters)
-
-        return enqueue
+        index = cuda_index(device)
+        enqueue = driver.load(source, THREADS_A_BLOCK, index)
+        return lambda parameters: enqueue(parameters, grid, cuda_stream(xp, index))

@@ -210,9 +210,11 @@ class Engine:
 
     def in_batches(self, elements_each: int, solve: Callable[..., Tree], *arguments: Any) -> Tree:
         """Call `solve(engine, *arguments)` on few enough problems at a time to bound its memory."""
-        batches = spans(count_problems(arguments), 8 * self.piece // max(elements_each, 1))
-        if len(batches) == 1:
+        count, most_at_once = count_problems(arguments), 8 * self.piece // max(elements_each, 1)
+        parts = len(spans(count, most_at_once))
+        if parts == 1:
             return solve(self, *arguments)
+        batches = spans(count, -(-count // parts))
 
         def solve_batch(batch: slice) -> Tree:
             return solve(self, *take_problems(self.xp, arguments, batch))

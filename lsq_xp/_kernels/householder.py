@@ -1,4 +1,4 @@
-"""Householder elimination with row and column pivoting (matrix form).
+"""Householder elimination, with row and column pivoting or with none (matrix form).
 
 Powell and Reid (1969) showed that the two together keep each row's error small against that row,
 however different the rows' sizes are. Nothing is swapped: pivots are marked, and set to zero.
@@ -79,6 +79,29 @@ def eliminate(
 
 def _reflect(xp: Namespace, matrix: Array, vector: Array, factor: Array) -> Array:
     return matrix - vector * (factor * (adjoint(xp, vector) @ matrix))
+
+
+def plain_qr(xp: Namespace, matrix: Array, with_q: bool) -> tuple[Array, Array]:
+    """A reduced QR without pivoting. Matrix products are avoided, as they may be set to round."""
+    row_numbers, column_numbers = positions(xp, matrix, 1)[:, None], positions(xp, matrix, 2)
+    steps, reflections = min(matrix.shape[1:]), []
+    for k in range(steps):
+        column = xp.where(row_numbers >= k, matrix[:, :, k : k + 1], 0.0)
+        unit = or_one(xp, peaks(xp, column, 1))[:, None, :]
+        column = column / unit
+        head, length = column[:, k : k + 1, :], xp.sqrt(squares(xp, column, 1))[:, None, :]
+        image = xp.astype(xp.where(xp.real(head) < 0, length, -length), matrix.dtype)
+        vector = xp.where(row_numbers == k, 1.0, column / or_one(xp, head - image))
+        share = (image - head) / or_one(xp, image)
+        along = xp.sum(xp.conj(vector * share) * matrix, axis=1, keepdims=True)
+        finished = xp.where(row_numbers == k, image * unit, 0.0)
+        is_finished = (row_numbers >= k) & (column_numbers == k)
+        matrix = xp.where(is_finished, finished, matrix - vector * along)
+        reflections += [(vector, share)] * with_q
+    q = xp.astype(row_numbers == column_numbers[: steps * with_q], matrix.dtype)[None, ...]
+    for vector, share in reversed(reflections):
+        q = q - vector * (share * xp.sum(xp.conj(vector) * q, axis=1, keepdims=True))
+    return q, matrix[:, :steps, :]
 
 
 def q_factor(xp: Namespace, eliminated: Eliminated) -> Array:

@@ -4,18 +4,22 @@ The rank is found on columns of equal length, where every solution y satisfies `
 With ``y = units * x``, the shortest x lies in the row space of ``vh * units``.
 """
 
+from collections.abc import Callable
+
 from . import Array, Namespace
 from .householder import eliminate, made_regular, q_factor, r_factor
 from .matrices import adjoint, identity_like, or_one, positions, squares
 from .triangular import solve_lower
 
 
-def with_similar_units(xp: Namespace, vh: Array, units: Array) -> tuple[Array, Array]:
+def with_similar_units(
+    xp: Namespace, vh: Array, units: Array, qr: Callable[[Namespace, Array], tuple[Array, Array]]
+) -> tuple[Array, Array]:
     """The map from z to y, and a basis for y that is orthonormal in x.
 
     Rows of `vh` beyond the rank are zero, and so are those columns of both results.
     """
-    q, r = xp.linalg.qr(adjoint(xp, vh * units[:, None, :]))
+    q, r = qr(xp, adjoint(xp, vh * units[:, None, :]))
     return _lift(xp, q, r, xp.broadcast_to(identity_like(xp, r), r.shape), units)
 
 

@@ -6,13 +6,13 @@ It works on exactly rescaled data in the widest dtype, and shrinks the rows to a
 from typing import Any, NamedTuple
 
 from .._arrays.aliases import Array, Namespace
-from .._arrays.libraries import r_only
 from .._arrays.status import Status, first_status
 from .._arrays.trees import where_problems
 from .._engine import Engine
 from .._kernels.householder import made_regular, solve_stiff
 from .._kernels.matrices import adjoint, identity_like, lengths, or_one, peaks, squares
 from .._kernels.triangular import invert_upper, solve_upper
+from .native import r_alone
 from .rank import RowSpace, Yardstick, row_space, shortest, yardstick
 from .reduction import Reduced, by_householder, reduce_slabs
 from .refinement import refine
@@ -109,7 +109,7 @@ def _solve_sound(engine: Engine, system: System, units: Survey) -> tuple[Array, 
 def _triangular_root(xp: Namespace, root: Array, units: Survey) -> Array:
     """With the same product, in the caller's units."""
     flipped = xp.matrix_transpose(xp.flip(xp.where(xp.isfinite(root), root, 0.0), axis=1))
-    root = xp.flip(xp.matrix_transpose(r_only(xp, flipped)), axis=(1, 2))
+    root = xp.flip(xp.matrix_transpose(r_alone(xp, flipped)), axis=(1, 2))
     unit = units.a_units * xp.sqrt(units.weight_unit)[:, None]
     return root / unit[:, :, None]
 

@@ -15,6 +15,7 @@ from .._engine import Engine
 from .._kernels.certificate import condition_limit, in_range, offset_rounding
 from .._kernels.matrices import adjoint, identity_like, peaks, squares
 from .._kernels.rows import added
+from .native import gram_of
 from .system import Attempt, Solution, System, full_rank, slab_rows, slab_size, slabs
 from .triangles import cholesky_of_scaled
 
@@ -54,7 +55,8 @@ def solve_gram(engine: Engine, system: System) -> Attempt:
     groups = max(sides // max(2 * engine.piece // rows, _SIDES_A_COLUMN * size), 1)
     bounds = [sides * group // groups for group in range(groups + 1)]
     parts = [system._replace(b=system.b[..., start:stop]) for start, stop in pairwise(bounds)]
-    solved = [engine.in_batches(slab_size(engine, part), _solve_batch, part) for part in parts]
+    # The many small steps on the Gram matrices call for batches of twice the usual size.
+    solved = [engine.in_batches(slab_size(engine, part) // 2, _solve_batch, part) for part in parts]
     return concatenate(engine.xp, solved, axis=1)
 
 
@@ -70,7 +72,7 @@ def _solve_batch(engine: Engine, system: System) -> Attempt:
     refines = engine.dtype == engine.widest_dtype
     # Only where squares may underflow does it take the peak to tell that a side is zero.
     size_of = partial(peaks if refines else squares, xp)
-    parts = ((adjoint(xp, a) @ a, adjoint(xp, a) @ b, size_of(b, 1)) for a, b in kept or weighted())
+    parts = ((gram_of(engine, a), adjoint(xp, a) @ b, size_of(b, 1)) for a, b in kept or weighted())
     gram, moments, size = reduce(lambda sums, part: tuple(added(sums, part)), parts)
     root, certified = _inverse_root(engine, system, gram)
     ridge = None if system.ridge is None else system.ridge[:, None, None]

@@ -3,13 +3,13 @@
 from typing import Any
 
 from .._arrays.aliases import Array, Namespace
-from .._arrays.libraries import r_only
 from .._engine import Engine, Rows
 from .._kernels import Column, Value
 from .._kernels.certificate import in_range
 from .._kernels.gram_schmidt import classical, modified, q_columns, r_rows
 from .._kernels.matrices import adjoint, peaks, power_of_two
 from .._kernels.rows import all_of, dot
+from .native import q_and_r, r_alone
 from .reduction import as_they_are, condense_columns
 from .system import block_rows
 from .tall import Attempt, ByKernels, ByProducts, in_rounds, no_columns
@@ -46,7 +46,6 @@ def automatic(engine: Engine, a: Array, mode: str) -> Factors:
 
 
 def householder(engine: Engine, a: Array, mode: str) -> Factors:
-    """The library's own, which loops over the matrices."""
     return engine.in_batches(a.shape[1] * a.shape[2], _householder, a, mode)
 
 
@@ -63,7 +62,10 @@ def _householder(engine: Engine, a: Array, mode: str) -> Factors:
     if rows > block_rows(size):
         # Sums over so many rows would drift in float32.
         a = xp.astype(a, engine.widest_dtype, copy=False)
-    q, r = (no_columns(engine, a), r_only(xp, a)) if mode == "r" else xp.linalg.qr(a, mode=mode)
+    if mode == "complete" and rows > size:
+        q, r = xp.linalg.qr(a, mode=mode)
+    else:
+        q, r = (no_columns(engine, a), r_alone(xp, a)) if mode == "r" else q_and_r(xp, a)
     q, r = (xp.astype(factor, engine.dtype, copy=False) for factor in (q, r))
     diagonal = xp.real(xp.linalg.diagonal(r))
     signs = xp.where(diagonal < 0, -1.0, xp.ones_like(diagonal))

@@ -7,6 +7,7 @@ from .._arrays.trees import where_problems
 from .._engine import Engine
 from .._kernels import minimum_norm
 from .._kernels.matrices import adjoint, lengths, or_one, peaks, squares
+from .native import q_and_r
 from .system import System
 
 # By the bits of the arithmetic. A tree of Householder factors was measured to leave up to 11 and 6
@@ -117,8 +118,8 @@ def shortest(engine: Engine, space: RowSpace, stick: Yardstick, z: Array) -> tup
     return tuple(each / stick.divisors[:, :, None] for each in (y, lift, basis))
 
 
-def _with_similar_units(engine: Engine, *arguments: Array) -> tuple[Array, Array]:
-    return minimum_norm.with_similar_units(engine.xp, *arguments)
+def _with_similar_units(engine: Engine, vh: Array, units: Array) -> tuple[Array, Array]:
+    return minimum_norm.with_similar_units(engine.xp, vh, units, q_and_r)
 
 
 def _with_any_units(engine: Engine, *arguments: Array) -> tuple[Array, Array]:

@@ -8,11 +8,11 @@ from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from .._arrays.aliases import Array, Namespace
-from .._arrays.libraries import r_only
 from .._engine import Engine, Rows
 from .._kernels import Column
 from .._kernels.gram_schmidt import condensed_rows, modified
 from .._kernels.matrices import adjoint, squares
+from .native import q_and_r, r_alone
 from .system import block_rows
 
 # It gives a list of columns, or a tuple of such lists whose rows are to be stacked. In those, None
@@ -78,10 +78,10 @@ def by_householder(xp: Namespace, a: Array, b: Array) -> Reduced:
         return Reduced(a[:, :0, :], b[:, :0, :], squares(xp, b, 1))
     if b.shape[2] > 1:
         # Factoring the sides along with `a` would cost their number squared, and mix their bits.
-        q, r = xp.linalg.qr(a)
+        q, r = q_and_r(xp, a)
         c = adjoint(xp, q) @ b
         return Reduced(r, c, squares(xp, b - q @ c, 1))
-    both = r_only(xp, xp.concat([a, b], axis=2))
+    both = r_alone(xp, xp.concat([a, b], axis=2))
     rows = min(size, a.shape[1])
     rest = squares(xp, both[:, rows:, size:], 1)
     return Reduced(both[:, :rows, :size], both[:, :rows, size:], rest)

@@ -16,6 +16,7 @@ from .._kernels.gram_schmidt import modified, r_rows
 from .._kernels.matrices import adjoint, identity_like, lengths, squares
 from .._kernels.rows import dot
 from .._kernels.triangular import back_substitute, invert_rows
+from .native import gram_of
 from .reduction import as_they_are, condense_columns
 from .triangles import cholesky_of_scaled
 
@@ -107,7 +108,7 @@ class ByProducts:
 
     def find(self, engine: Engine, a: Array) -> Triangle:
         xp = engine.xp
-        grams = (adjoint(xp, slab) @ slab for slab in _slabs(engine, a))
+        grams = (gram_of(engine, slab) for slab in _slabs(engine, a))
         r, inverse, units, sound = cholesky_of_scaled(engine, sum(grams, next(grams)))
         spare = float(xp.finfo(r.dtype).eps) / engine.eps
         growth = xp.where(sound, xp.max(squares(xp, inverse, 2), axis=1) * spare, xp.inf)
@@ -132,7 +133,7 @@ def r_of_a_fit(engine: Engine, a: Array) -> tuple[Array, Array]:
     if a.dtype != engine.widest_dtype:
         found = ByProducts().find(engine, a)
         return found.r, found.growth <= _MILD_GROWTH
-    gram = adjoint(xp, a) @ a
+    gram = gram_of(engine, a)
     r, inverse, units, sound = cholesky_of_scaled(engine, gram[:, :-1, :-1])
     root, moments = inverse / units[:, :, None], gram[:, :-1, -1:]
     last = adjoint(xp, root) @ moments

@@ -14,6 +14,7 @@ import lsq_xp as lx
 from lsq_xp._arrays.libraries import to_numpy
 from lsq_xp._arrays.trees import arrays_in, map_arrays
 from lsq_xp._engine import engine, threads
+from lsq_xp._linalg import native
 
 from .cuda_on_host import CudaOnHost
 
@@ -26,6 +27,7 @@ class Backend:
     dtype: type = np.float64
     """The widest that the device has."""
     cuda_on_host: bool = False
+    qr_as_on_a_gpu: bool = False
     sparing: bool = False
     """It is slow, or much like another, and so runs only the tests marked `everywhere`."""
 
@@ -51,6 +53,8 @@ class Backend:
                 stack.enter_context(mock.patch.dict(engine.COMPILERS, numba=CudaOnHost()))
                 # The shim keeps its state in globals.
                 stack.enter_context(mock.patch.object(threads, "thread_count", return_value=1))
+            if self.qr_as_on_a_gpu:
+                stack.enter_context(mock.patch.object(native, "memory_of", return_value="cuda"))
             yield self
 
     def asarray(self, array):
@@ -80,7 +84,7 @@ ON_THE_CPU = {
     "numpy": Backend("numpy"),
     "numba": Backend("numpy", "always"),
     "cuda-on-host": Backend("numpy", "always", cuda_on_host=True, sparing=True),
-    "torch": Backend("torch"),
+    "torch": Backend("torch", qr_as_on_a_gpu=True),
     "torch-numba": Backend("torch", "always"),
     "jax": Backend("jax.numpy", sparing=True),
     "jax-numba": Backend("jax.numpy", "always", sparing=True),
