@@ -71,11 +71,10 @@ def copy_bandwidth():
 def hold(race):
     data, met = race.make(), True
     print(f"\n{race.title}")
-    with lx.options(fuse="always"):
-        ours = {
-            "lsq_xp, tensors": seconds(race.ours, *data),
-            "lsq_xp, CuPy": seconds(race.ours, *map(cupy.from_dlpack, data)),
-        }
+    ours = {
+        "lsq_xp, tensors": seconds(race.ours, *data),
+        "lsq_xp, CuPy": seconds(race.ours, *map(cupy.from_dlpack, data)),
+    }
     fastest = math.inf
     for name, (call, convert, most) in race.peers.items():
         theirs, spent = seconds(call, *(convert(array[:most]) for array in data))

@@ -17,12 +17,11 @@ angles = cp.pi * rng.random((count, 32))
 arcs = radii[:, None, None] * cp.stack([cp.cos(angles), cp.sin(angles)], axis=-1)
 arcs += 0.01 * rng.standard_normal(arcs.shape)
 
-with lx.options(fuse="always"):
-    lx.fit(lx.Circle(), arcs)  # The first call compiles.
-    cp.cuda.Device().synchronize()
-    start = time.perf_counter()
-    circles = lx.fit(lx.Circle(), arcs)
-    cp.cuda.Device().synchronize()
+lx.fit(lx.Circle(), arcs)  # The first call compiles.
+cp.cuda.Device().synchronize()
+start = time.perf_counter()
+circles = lx.fit(lx.Circle(), arcs)
+cp.cuda.Device().synchronize()
 milliseconds = 1e3 * (time.perf_counter() - start)
 
 # The results are CuPy arrays too. Only these two numbers leave the GPU.

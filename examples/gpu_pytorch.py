@@ -24,12 +24,11 @@ with device:
     present = torch.arange(24) < torch.randint(12, 25, (count, 1))
     points[~present] = torch.nan
 
-with lx.options(fuse="always"):
-    lx.fit(lx.Plane(), points, where=present)  # The first call compiles.
-    wait()
-    start = time.perf_counter()
-    planes = lx.fit(lx.Plane(), points, where=present)
-    wait()
+lx.fit(lx.Plane(), points, where=present)  # The first call compiles.
+wait()
+start = time.perf_counter()
+planes = lx.fit(lx.Plane(), points, where=present)
+wait()
 milliseconds = 1e3 * (time.perf_counter() - start)
 
 errors = torch.linalg.cross(planes.params.normal, normals[:, 0]).norm(dim=-1)

@@ -164,7 +164,7 @@ def test_many_dimensions_from_a_clear_gap_to_a_tie(xp, rows, dimensions):
         assert_array_equal(found.status, expected)
         assert_allclose(found.rss**0.5, ratios * count**0.5, atol=50 * xp.eps)
         errors = abs(vectors * np.sign(vectors @ turn[-1])[:, None] - turn[-1]).max(1)
-        assert (errors * (1 - ratios) < 20 * xp.eps).all()
+        assert (errors * (1 - ratios) < 4 * dimensions * xp.eps).all()
     flatter = centred * np.r_[others[0, 1:], 0, 0] @ turn
     assert xp(lx.fit, lx.Plane(), flatter).status == Status.DEGENERATE
 

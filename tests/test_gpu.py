@@ -21,12 +21,6 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.script:DeprecationWa
 each_library = pytest.mark.parametrize("convert", [torch.as_tensor, cupy.from_dlpack])
 
 
-@pytest.fixture(autouse=True)
-def _compiled():
-    with lx.options(fuse="always"):
-        yield
-
-
 def exact_system(*shape, dtype=torch.float32):
     """Whose solution is all ones."""
     generator = torch.Generator("cuda").manual_seed(0)
@@ -62,14 +56,9 @@ def test_a_side_stream_of_cupy():
 @each_library
 def test_new_threads(convert):
     a, b = map(convert, exact_system(5000, 16, 3))
-
-    def solve(_):
-        with lx.options(fuse="always"):
-            return lx.lstsq(a, b)
-
     first = lx.lstsq(a, b)
     with ThreadPoolExecutor(4) as pool:
-        for other in pool.map(solve, range(8)):
+        for other in pool.map(lambda _: lx.lstsq(a, b), range(8)):
             assert bool((other.x == first.x).all())
 
 
@@ -123,7 +112,7 @@ def test_no_point_goes_to_the_host(threshold, tmp_path):
     assert 0 < max(copies) <= 8
 
 
-@pytest.mark.parametrize("fuse", ["always", "never"])
+@pytest.mark.parametrize("fuse", ["auto", "never"])
 @pytest.mark.parametrize("columns", [3, 40])
 def test_reduced_precision_settings_change_nothing(fuse, columns, monkeypatch):
     a, b = exact_system(300, 200, columns)
@@ -164,6 +153,18 @@ def test_gradients_agree_with_the_cpu(name, fuse):
 
     for ours, expected in zip(gradients("cuda", fuse), gradients("cpu", "never"), strict=True):
         assert_allclose(to_numpy(ours), expected, rtol=1e-5, atol=1e-6)
+
+
+@each_library
+@pytest.mark.parametrize("columns", [3, 40])
+def test_extreme_and_dependent_complex_matrices(convert, columns):
+    a, _ = exact_system(4, 60, columns, dtype=torch.complex128)
+    a[..., 1] = a[..., 0]
+    sizes = np.array([1, 1, 1e-200, 1e200])[:, None, None]
+    q, r, perm = map(to_numpy, lx.pivoted_qr(convert(a * torch.tensor(sizes).cuda())))
+    permuted = np.take_along_axis(to_numpy(a), perm[:, None], axis=2)
+    assert_allclose(q @ (r / sizes), permuted, atol=1e-13)
+    assert distance_from_ones(lx.lstsq(convert(a), convert(a.sum(-1))).x) < 1e-12
 
 
 def test_inductor_and_vmap():

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar, cast
 
 import array_api_extra as xpx
-import numpy as np
 
 from .aliases import Array, Namespace
+from .libraries import library_name, namespace_of
 
 Tree = TypeVar("Tree")
 
@@ -82,9 +82,10 @@ def take_rows(tree: Tree, span: slice) -> Tree:
 def put_problems(tree: Tree, chosen: Array, index: Array, part: Tree) -> Tree:
     """Replace the `chosen` problems, whose numbers are `index`, in place where that is allowed."""
 
-    # The standard assigns only through masks, which NumPy would search for each array. The mask is
+    # The standard assigns only through masks, which would be searched for each array. The mask is
     # copied, as it may itself be part of the tree.
-    places: Array = index if isinstance(index, np.ndarray) else chosen & chosen
+    assigns_by_index = library_name(namespace_of(index)) in ("numpy", "torch", "cupy")
+    places = index if assigns_by_index else chosen & chosen
     return map_arrays(lambda array, new: xpx.at(array, places).set(new), tree, part)
 
 

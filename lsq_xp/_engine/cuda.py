@@ -6,7 +6,7 @@ from functools import lru_cache
 from .._arrays.aliases import Device, Namespace
 from .._arrays.libraries import address_of, cuda_index, cuda_stream
 from . import driver
-from .launch import Launch, Start, row_major
+from .launch import Launch, Start, Strides, row_major
 from .printer import Printer
 from .record import SIZES, Record
 
@@ -151,15 +151,16 @@ class _CudaPrinter(Printer):
         )
 
 
-def _known_strides(launch: Launch) -> Known:
+@lru_cache(maxsize=1024)
+def _known_strides(record: Record, all_strides: Strides, is_whole: bool) -> Known:
     """Within rows that lie densely, addresses differ by constants, which cost no instruction."""
     known = []
-    for k, (_, per_row, item, dtype) in enumerate(launch.record.operands):
+    for k, (_, per_row, item, dtype) in enumerate(record.operands):
         names = [f"down{k}", *(f"item{k}_{axis}" for axis in range(len(item)))]
         dense = row_major((1, *item), SIZES[dtype])
-        strides = list(zip(names, launch.strides[k][2:], dense, strict=True))[not per_row :]
+        strides = list(zip(names, all_strides[k][2:], dense, strict=True))[not per_row :]
         known += [(name, stride) for name, stride, usual in strides if stride == usual]
-    if launch.blocks == 1:
+    if is_whole:
         known.append(("block_count", 1))
     return tuple(known)
 
@@ -184,7 +185,8 @@ class Cuda:
 
     def prepare(self, launch: Launch, xp: Namespace, device: Device) -> Start:
         padded_rows = 1 << (launch.block_rows - 1).bit_length()
-        source, group = _print(launch.record, padded_rows, _known_strides(launch))
+        known = _known_strides(launch.record, launch.strides, launch.blocks == 1)
+        source, group = _print(launch.record, padded_rows, known)
         threads, numbers = launch.outer * launch.blocks * launch.inner * group, launch.numbers()
         enqueue = self.launcher(source, -(-threads // THREADS_A_BLOCK), xp, device)
         return lambda arrays: enqueue([*map(address_of, arrays), *numbers])

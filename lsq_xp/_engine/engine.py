@@ -45,6 +45,8 @@ _HOST_PIECE, _DEVICE_PIECE = 2**15, 2**22
 _WIDEST_COLUMN_FORM, _WIDEST_EAGER_ON_HOST = 17, 5
 _MANY_PROBLEMS = 256
 _NEARLY_ALL = 0.7
+# For fewer matrices, the libraries of a GPU switch to routines that round differently.
+_FEWEST_ON_A_DEVICE = 4
 
 
 def _composed(xp: Namespace, kernel: Kernel, finish: Kernel, values: Any, rows: Any) -> Any:
@@ -193,8 +195,11 @@ class Engine:
         if count == chosen.shape[0]:
             result = solve(self.for_subset(), *laid_out(arguments))
         else:
-            index = self.xp.nonzero(chosen)[0]
-            part = solve(self.for_subset(), *laid_out(take_problems(self.xp, arguments, index)))
+            index = padded = self.xp.nonzero(chosen)[0]
+            if not self.on_host and count < (fewest := min(_FEWEST_ON_A_DEVICE, chosen.shape[0])):
+                padded = self.xp.concat([index] * fewest)[:fewest]
+            part = solve(self.for_subset(), *laid_out(take_problems(self.xp, arguments, padded)))
+            part = part if padded is index else take_problems(self.xp, part, slice(count))
             result = put_problems(result, chosen, index, part)
         return cast(Tree, laid_out(result))
 

@@ -1,6 +1,5 @@
 """Choose how a call runs. Only static facts count, so the same call always gives the same bits."""
 
-import math
 from collections.abc import Mapping
 from functools import cache
 from importlib.util import find_spec
@@ -13,8 +12,8 @@ from .threads import thread_count
 Route = Literal["eager", "numba", "cuda"]
 
 # Below so many elements a job takes about a millisecond eagerly, and never waits for a compiler.
-# CUDA is compiled only on request until ci/test-gpu has passed on a real device.
-_SMALLEST_COMPILED_JOB = {"numba": 2**17, "cuda": math.inf}
+# On a GPU that is the time of the launches alone, and its compiler takes a fraction of a second.
+_SMALLEST_COMPILED_JOB = {"numba": 2**17, "cuda": 2**12}
 _COMPILERS: dict[str, Route] = {"host": "numba", "cuda": "cuda"}
 _MODULES: dict[Route, str] = {"numba": "numba", "cuda": "cuda.core"}
 _HOW_TO_GET = {

@@ -31,7 +31,7 @@ def order_by_cholesky(xp: Namespace, r: Array) -> tuple[Array, Array]:
         row = xp.take(xp.reshape(gram, (count * size, size)), starts + j[:, 0], axis=0)[:, None, :]
         if panel.shape[1]:
             row = row - adjoint(xp, xp.take_along_axis(panel, j[:, None, :], axis=2)) @ panel
-        row = row / xp.sqrt(xp.where(pivot > 0, pivot, xp.inf))[:, :, None]
+        row = row * (1 / xp.sqrt(xp.where(pivot > 0, pivot, xp.inf)))[:, :, None]
         taken, less = (numbers == j) | (left < 0), left - xp.abs(row[:, 0, :]) ** 2
         left = xp.where(taken, -1.0, xp.where(less > 0, less, 0.0))
         doubts, panel = xp.where(taken, 0.0, doubts), xp.concat([panel, row], axis=1)

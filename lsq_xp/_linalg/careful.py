@@ -150,10 +150,12 @@ def _solve_by_svd(engine: Engine, reduced: Reduced, stick: Yardstick) -> _Answer
     xp = engine.xp
     space = row_space(engine, reduced.r, stick)
     along = adjoint(xp, space.u) @ reduced.c
-    x, lift, basis = shortest(engine, space, stick, along / space.sizes[:, :, None])
+    # CuPy makes NaN of a complex number over infinity.
+    shrink = 1 / space.sizes
+    x, lift, basis = shortest(engine, space, stick, along * shrink[:, :, None])
     missed = xp.where(xp.isfinite(space.sizes)[:, :, None], 0.0, along)
     rss = reduced.rest + squares(xp, missed, 1)
-    root, stiff = lift / space.sizes[:, None, :], xp.zeros_like(space.rank, dtype=xp.bool)
+    root, stiff = lift * shrink[:, None, :], xp.zeros_like(space.rank, dtype=xp.bool)
     return _Answer(x, rss, space.rank, space.condition, root, basis, stiff)
 
 

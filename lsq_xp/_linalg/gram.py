@@ -48,6 +48,11 @@ def _inverse_root(engine: Engine, system: System, gram: Array) -> tuple[Array, A
     return inverse / lengths[:, :, None], sound & (bound < 1)
 
 
+def _side_squares(xp: Namespace, b: Array) -> Array:
+    """CuPy would sum a single long column on a single multiprocessor."""
+    return xp.real(adjoint(xp, b) @ b)[:, 0, :] if b.shape[2] == 1 else squares(xp, b, 1)
+
+
 def solve_gram(engine: Engine, system: System) -> Attempt:
     _, rows, size = system.a.shape
     sides = system.b.shape[2]
@@ -71,8 +76,8 @@ def _solve_batch(engine: Engine, system: System) -> Attempt:
     kept = list(weighted()) if slab_rows(engine, system) == system.a.shape[1] else None
     refines = engine.dtype == engine.widest_dtype
     # Only where squares may underflow does it take the peak to tell that a side is zero.
-    size_of = partial(peaks if refines else squares, xp)
-    parts = ((gram_of(engine, a), adjoint(xp, a) @ b, size_of(b, 1)) for a, b in kept or weighted())
+    size_of = (lambda b: peaks(xp, b, 1)) if refines else partial(_side_squares, xp)
+    parts = ((gram_of(engine, a), adjoint(xp, a) @ b, size_of(b)) for a, b in kept or weighted())
     gram, moments, size = reduce(lambda sums, part: tuple(added(sums, part)), parts)
     root, certified = _inverse_root(engine, system, gram)
     ridge = None if system.ridge is None else system.ridge[:, None, None]
@@ -86,7 +91,7 @@ def _solve_batch(engine: Engine, system: System) -> Attempt:
         rss, slope = xp.zeros_like(size), xp.zeros_like(x)
         for a, b in kept or weighted():
             residual = b - a @ x
-            rss, slope = rss + squares(xp, residual, 1), slope + adjoint(xp, a) @ residual
+            rss, slope = rss + _side_squares(xp, residual), slope + adjoint(xp, a) @ residual
     step = root @ (adjoint(xp, root) @ (slope if ridge is None else slope - ridge * x))
     # |r - a step|^2, expanded so that it takes no third pass over the rows.
     gain = xp.sum(xp.real(xp.conj(step) * (2 * slope - gram @ step)), axis=1)

@@ -3,6 +3,7 @@
 from typing import Any
 
 from .._arrays.aliases import Array, Namespace
+from .._arrays.libraries import all_true
 from .._engine import Engine, Rows
 from .._kernels import Column, Value
 from .._kernels.certificate import in_range
@@ -19,7 +20,6 @@ Factors = tuple[Array, Array]
 _ROUNDINGS = 256
 # Cholesky QR pays from so many rows a column on, and so many products in all.
 _TALL, _SMALL_JOB = 1.5, 2**20
-_LARGE = 2.0**-20
 
 
 def automatic(engine: Engine, a: Array, mode: str) -> Factors:
@@ -52,13 +52,12 @@ def householder(engine: Engine, a: Array, mode: str) -> Factors:
 def _householder(engine: Engine, a: Array, mode: str) -> Factors:
     xp, (_, rows, size) = engine.xp, a.shape
     a, finite, peak = _without_non_finite(xp, a)
-    # LAPACK's reflections overflow just below the top of the range.
-    units = xp.where(
-        xp.max(peak, axis=1) > _LARGE * float(xp.finfo(peak.dtype).max),
-        1 / _LARGE,
-        xp.ones_like(peak[:, 0]),
+    # LAPACK's reflections overflow at the top of the range, and those of cuBLAS far sooner.
+    is_safe = in_range(xp, peak * peak) | (peak == 0) | ~finite[:, None]
+    units = (
+        None if all_true(is_safe) else xp.where(is_safe, 1.0, power_of_two(xp, peak))[:, None, :]
     )
-    a = a / units[:, None, None] if xp.any(units > 1) else a
+    a = a if units is None else a / units
     if rows > block_rows(size):
         # Sums over so many rows would drift in float32.
         a = xp.astype(a, engine.widest_dtype, copy=False)
@@ -74,7 +73,7 @@ def _householder(engine: Engine, a: Array, mode: str) -> Factors:
         signs = xp.concat([signs, ones], axis=1)
     signs = xp.where(finite[:, None], signs, xp.nan)
     # Adding zero turns the -0.0 below the diagonal back into 0.0.
-    r = r * (signs * units[:, None])[:, :, None] + 0.0
+    r = (r if units is None else r * units) * signs[:, :, None] + 0.0
     return q if mode == "r" else q * signs[:, None, :], r
 
 

@@ -4,6 +4,7 @@ The table is drawn on the host, and the mapping uses only 32-bit integers. A see
 the same rows in every library, whatever the padding and the other problems are.
 """
 
+from functools import cache
 from typing import NamedTuple
 
 from .._arrays.aliases import Array, Namespace
@@ -74,12 +75,17 @@ def without_replacement(xp: Namespace, numbers: Array, pool: Pool) -> Array:
 def gather(xp: Namespace, tree: Tree, index: Array) -> Tree:
     """From arrays of shape (problems, rows, ...), the rows `index` of shape (problems, picks)."""
 
+    @cache
+    def flat_index(count: int, rows: int) -> tuple[Array, tuple[int, ...]]:
+        starts = xp.arange(count, device=index.device)[:, None] * rows
+        flat = starts + xp.astype(index, starts.dtype, copy=False)
+        return xp.reshape(flat, (-1,)), flat.shape
+
     def pick(array: Array) -> Array:
         count, rows, *item = array.shape
-        starts = xp.arange(count, device=array.device)[:, None] * rows
-        flat = starts + xp.astype(index, starts.dtype)
-        picked = xp.take(xp.reshape(array, (count * rows, *item)), xp.reshape(flat, (-1,)), axis=0)
-        return xp.reshape(picked, (*flat.shape, *item))
+        flat, shape = flat_index(count, rows)
+        picked = xp.take(xp.reshape(array, (count * rows, *item)), flat, axis=0)
+        return xp.reshape(picked, (*shape, *item))
 
     return map_arrays(pick, tree)
 
