@@ -6,7 +6,7 @@ Data in single precision needs no refinement, as the sums are in double.
 """
 
 from collections.abc import Iterator
-from functools import partial, reduce
+from functools import reduce
 from itertools import pairwise
 
 from .._arrays.aliases import Array, Namespace
@@ -66,17 +66,18 @@ def solve_gram(engine: Engine, system: System) -> Attempt:
 
 
 def _solve_batch(engine: Engine, system: System) -> Attempt:
-    xp = engine.xp
+    xp, refines = engine.xp, engine.dtype == engine.widest_dtype
 
     def weighted() -> Iterator[tuple[Array, Array]]:
         for a, b, weights in slabs(engine, system):
             root = None if weights is None else xp.sqrt(weights)
             yield (a, b) if root is None else (a * root, b * root)
 
+    def size_of(b: Array) -> Array:
+        """Where squares may underflow, it takes the peak to tell that a side is zero."""
+        return peaks(xp, b, 1) if refines else _side_squares(xp, b)
+
     kept = list(weighted()) if slab_rows(engine, system) == system.a.shape[1] else None
-    refines = engine.dtype == engine.widest_dtype
-    # Only where squares may underflow does it take the peak to tell that a side is zero.
-    size_of = (lambda b: peaks(xp, b, 1)) if refines else partial(_side_squares, xp)
     parts = ((gram_of(engine, a), adjoint(xp, a) @ b, size_of(b)) for a, b in kept or weighted())
     gram, moments, size = reduce(lambda sums, part: tuple(added(sums, part)), parts)
     root, certified = _inverse_root(engine, system, gram)
