@@ -80,11 +80,13 @@ def _open(operand: Operand, array: Array) -> Any:
 
 def _as_lists(array: Array, depth: int) -> Any:
     if depth <= 1:
-        return [array[k] for k in range(len(array))] if depth else array
+        return list(map(array.__getitem__, range(len(array)))) if depth else array
     return [_as_lists(each, depth - 1) for each in array]
 
 
 def _close(operand: Operand, elements: list[Any], rows: int, dtype: DType, blocked: bool) -> Array:
+    if len(elements) == 1 and not operand.per_row and isinstance(elements[0], _SCALAR):
+        return NUMPY.array(elements[0], ndmin=1 + blocked + len(operand.item))
     dtypes = {getattr(element, "dtype", dtype) for element in elements}
     dtype = dtypes.pop() if len(dtypes) == 1 else NUMPY.result_type(dtype, *dtypes)
     if not operand.per_row:

@@ -10,6 +10,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import chain
 from typing import Any, NamedTuple, TypeVar
 
 from .._arrays.aliases import Array, DType
@@ -133,9 +134,15 @@ def describe(kernel: Kernel, arguments: tuple[Any, ...]) -> Call:
 
 def fill(skeleton: Any, leaves: Iterator[Any]) -> Any:
     """Put one leaf in the place of each operand."""
-    if isinstance(skeleton, Branch):
-        return rebuild(skeleton.kind, [fill(child, leaves) for child in skeleton.children])
-    return next(leaves) if isinstance(skeleton, Operand) else skeleton
+    if type(skeleton) is not Branch:
+        return next(leaves) if type(skeleton) is Operand else skeleton
+    children = []
+    for child in skeleton.children:
+        kind = type(child)
+        children.append(
+            next(leaves) if kind is Operand else fill(child, leaves) if kind is Branch else child
+        )
+    return rebuild(skeleton.kind, children)
 
 
 def nest(
@@ -153,6 +160,11 @@ def split_results(results: Any) -> tuple[Any, list[tuple[Operand, list[Any]]]]:
     return _split(results, False, found), found
 
 
+@lru_cache(maxsize=1024)
+def _result(per_row: bool, item: tuple[int, ...]) -> Operand:
+    return Operand(False, per_row, item, "")
+
+
 def _split(node: Any, per_row: bool, found: list[tuple[Operand, list[Any]]]) -> Any:
     if isinstance(node, tuple):
         return Branch(type(node), tuple([_split(child, per_row, found) for child in node]))
@@ -164,6 +176,6 @@ def _split(node: Any, per_row: bool, found: list[tuple[Operand, list[Any]]]) -> 
     elements = [node]
     while elements and isinstance(elements[0], list):
         item += (len(elements[0]),)
-        elements = [element for inner in elements for element in inner]
-    found.append((Operand(False, per_row, item, ""), elements))
-    return found[-1][0]
+        elements = elements[0] if len(elements) == 1 else list(chain(*elements))
+    found.append((operand := _result(per_row, item), elements))
+    return operand
