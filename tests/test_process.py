@@ -124,7 +124,7 @@ def test_options_belong_to_the_calling_thread():
     assert [*seen, current_fuse()] == ["auto", "never", "auto"]
 
 
-LAYERS = ["_integrations", "_fitting", "_models", "_linalg", "_engine", "_kernels", "_arrays"]
+LAYERS = ["_fitting", "_models", "_linalg", "_engine", "_kernels", "_arrays"]
 OWNERS = dict.fromkeys(["numpy", "torch", "jax", "cupy"], "_arrays") | dict.fromkeys(
     ["numba", "llvmlite", "cuda"], "_engine"
 )
