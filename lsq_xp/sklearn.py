@@ -46,8 +46,8 @@ _WARNINGS = {
     Status.NOT_UNIQUE: (LinAlgWarning, "several fits are equally good, and coef_ is the shortest"),
     Status.RANK_DEFICIENT: (
         LinAlgWarning,
-        "the features are linearly dependent or too many for the samples, and coef_ is the "
-        "shortest of the best fits",
+        "the features are linearly dependent or too many for the samples that were fitted (in "
+        "RANSAC, the inliers), and coef_ is the shortest of the best fits",
     ),
     Status.NOT_CONVERGED: (ConvergenceWarning, "the inliers were still changing at the last refit"),
     Status.LOW_CONFIDENCE: (

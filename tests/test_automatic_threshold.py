@@ -174,6 +174,20 @@ def test_outliers_close_to_the_line():
     assert not lx.ransac(lx.Polynomial(1), x, y).check().inliers[:, ::3].any()
 
 
+@pytest.mark.parametrize("kind", ["floor", "saturation", "zero for a gap"])
+def test_a_value_that_piles_up_is_no_line(xp, kind):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(4, 300))
+    y = 2 * x + 2 + rng.normal(scale=0.3, size=x.shape)
+    spoilt = {
+        "floor": np.maximum(y, 0),
+        "saturation": np.minimum(y, 3),
+        "zero for a gap": y * (rng.random(y.shape) < 0.6),
+    }
+    found = xp(lx.ransac, lx.Polynomial(1), x, spoilt[kind]).check()
+    assert_allclose(found.params.coef, 2, atol=0.25)
+
+
 def test_exact_replicates(xp):
     x = np.repeat(np.arange(5.0), 20)
     y = 3 * x

@@ -4,6 +4,7 @@ import pickle
 from functools import reduce
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -192,3 +193,11 @@ def test_gradients_are_refused_and_not_dropped():
     torch = pytest.importorskip("torch")
     with pytest.raises(TypeError, match="pass detached arrays"):
         lx.IncrementalLstsq().update(torch.ones(3, 1, requires_grad=True), torch.ones(3))
+
+
+def test_data_frames_keep_their_order_of_columns():
+    a = pd.DataFrame(np.eye(3), columns=list("xyz"))
+    seen = lx.IncrementalLstsq().update(a, [1, 2, 3]).update(np.eye(3), [1, 2, 3])
+    assert_allclose(seen.update(a, [1, 2, 3]).solve().x, [1, 2, 3])
+    with pytest.raises(ValueError, match="same order"):
+        seen.update(a[list("zyx")], [1, 2, 3])

@@ -111,6 +111,23 @@ def test_many_features_wait_for_no_compiler(kind):
         assert_allclose(seeded(kind).fit(X, X @ np.arange(20)).coef_, np.arange(20), atol=1e-12)
 
 
+@pytest.mark.parametrize("kind", [LinearRegression, TLSRegressor])
+def test_a_constant_feature_costs_no_other_direction(kind):
+    X = np.random.default_rng(0).normal(size=(1000, 16))
+    y, X[:, 1], X[:, -1] = X[:, 1].copy(), X[:, 0] + 3e-4 * X[:, 1], 1
+    X = X.astype(np.float32)
+    with pytest.warns(LinAlgWarning):
+        assert kind().fit(X, y).score(X, y) > 0.9999
+
+
+def test_wide_data_of_low_rank_far_from_zero():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(20, 5)) @ rng.normal(size=(5, 30)), rng.normal(size=20)
+    expected = np.linalg.lstsq(X - X.mean(0), y - y.mean(), rcond=1e-10)[0]
+    with pytest.warns(LinAlgWarning):
+        assert_allclose(LinearRegression().fit(X + 1000, y).coef_, expected, atol=1e-10)
+
+
 def test_the_units_of_a_feature_do_not_matter():
     X, y = table()
     units = np.array([1e-9, 1, 1e9])

@@ -24,7 +24,11 @@ def omits(nan_policy: object) -> bool:
 def check_matrix(argument: Argument) -> None:
     name, shape = argument.name, tuple(argument.array.shape)
     if len(shape) < 2:
-        hint = f" For a single column, pass {name}[:, None]." if shape else ""
+        hint = (
+            f" For a single column, pass {name}[:, None], and for a row {name}[None]."
+            if shape
+            else ""
+        )
         raise ValueError(f"{name} has shape {shape}; pass shape (..., rows, columns).{hint}")
 
 

@@ -8,6 +8,7 @@ from .._arrays.aliases import Array, Namespace
 from .._arrays.trees import count_problems
 from .._engine import Engine
 from .._kernels import Value
+from .._kernels.matrices import positions
 from .._kernels.rows import at_least
 from .._models.model import Model
 from .chance import LADDER, Chance, ball_volume
@@ -21,6 +22,8 @@ _EXACT_SAMPLE = 8
 _TYPICAL = 16
 # In medians. A few rows that outvoted all others would leave nothing to test a shape on.
 _HEAVIEST_VOTE = 4.0
+# In medians too.
+_MOST_TIES = 4
 
 
 def make_judge(engine: Engine, model: Model, evidence: Evidence) -> tuple[Chance, Evidence, Array]:
@@ -36,6 +39,10 @@ def make_judge(engine: Engine, model: Model, evidence: Evidence) -> tuple[Chance
     matrices = [x if x.ndim == 3 else x[:, :, None] for x in evidence.data]
     table = xp.concat([xp.where(used[:, :, None], matrix, xp.inf) for matrix in matrices], axis=2)
     with_repeats, used = used, used & _is_first_of_its_kind(xp, table)
+    inputs = zip(evidence.data, model.inputs.values(), strict=True)
+    *_, response = (array for array, its in inputs if not its.is_sigma)
+    if response.ndim == 2:
+        used = used & ~_piles_up(xp, response, used, 2 * model.sample_size(evidence.data))
 
     ordered = xp.sort(xp.where(used[:, :, None], table, xp.inf), axis=1)
     last = xp.count_nonzero(used, axis=1)[:, None, None] - 1
@@ -77,6 +84,24 @@ def _is_first_of_its_kind(xp: Namespace, table: Array) -> Array:
     differs = xp.any(ordered[:, 1:, :] != ordered[:, :-1, :], axis=2)
     first = xp.concat([xp.ones_like(order[:, :1], dtype=xp.bool), differs], axis=1)
     return xp.take_along_axis(first, xp.argsort(order, axis=1), axis=1)
+
+
+def _piles_up(xp: Namespace, y: Array, used: Array, fewest: int) -> Array:
+    """The surplus rows of a value that is far more common than others.
+
+    A floor, a saturation or a code for a gap would pass for a level shape without any noise.
+    """
+    order = xp.argsort(keys := xp.where(used, y, xp.inf), axis=1, stable=True)
+    ordered, edge = xp.take_along_axis(keys, order, axis=1), xp.ones_like(used[:, :1])
+    is_start = xp.concat([edge, ordered[:, 1:] != ordered[:, :-1], edge], axis=1)
+    starts = xp.argsort(xp.astype(~is_start, xp.int8), axis=1, stable=True)
+    runs = xp.cumulative_sum(xp.astype(is_start[:, :-1], starts.dtype), axis=1)
+    start, stop = (xp.take_along_axis(starts, each, axis=1) for each in (runs - 1, runs))
+    ties = xp.sort(xp.where(ordered < xp.inf, stop - start, used.shape[1]), axis=1)
+    median = xp.take_along_axis(ties, xp.count_nonzero(used, axis=1)[:, None] // 2, axis=1)
+    earlier = positions(xp, used, 1) - start
+    surplus = (earlier >= _MOST_TIES * median) & (earlier >= fewest)
+    return xp.take_along_axis(surplus, xp.argsort(order, axis=1), axis=1)
 
 
 def _like(data: tuple[Array, ...], columns: Array) -> tuple[Array, ...]:

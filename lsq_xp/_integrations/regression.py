@@ -1,14 +1,19 @@
 """Regress one or several targets on a table, with an intercept that no norm or error counts."""
 
-from functools import partial
+import math
 from typing import NamedTuple
 
 from .._arrays.aliases import Array
+from .._arrays.inputs import accept
 from .._arrays.libraries import namespace_of, quietly
 from .._arrays.options import Fuse, current_fuse
 from .._arrays.status import Status
+from .._engine import on_values
 from .._fitting.fit import fit
 from .._linalg.lstsq import LstsqResult, lstsq
+from .._linalg.sides import Sides
+from .._linalg.solve import solve
+from .._linalg.system import System
 from .._linalg.tls import tls
 from .._models.linear import Linear
 
@@ -47,13 +52,13 @@ def least_squares(samples: Samples, intercept: bool) -> Coefficients:
         if fitted.status[0] != Status.TOO_FEW_POINTS:
             return Coefficients(fitted.params.coef, fitted.params.intercept, fitted.status)
     centred, means = _centre(samples, intercept)
-    solved = _solve_centred(centred, samples, intercept)
+    solved = _solve_centred(centred, means[0] if intercept else None)
     return _uncentre(solved.x, solved.status, means)
 
 
 def total_least_squares(samples: Samples, intercept: bool) -> Coefficients:
     centred, means = _centre(samples, intercept)
-    (X, y, weights), ordinary = centred, _solve_centred(centred, samples, intercept)
+    (X, y, weights), ordinary = centred, _solve_centred(centred, means[0] if intercept else None)
     if ordinary.status[0] != Status.RANK_DEFICIENT:
         solved = tls(X, y, weights=weights)
         return _uncentre(solved.x, solved.status, means)
@@ -67,20 +72,23 @@ def total_least_squares(samples: Samples, intercept: bool) -> Coefficients:
     return _uncentre(basis @ solved.x, xp.where(solved.ok, ordinary.status, solved.status), means)
 
 
-def _solve_centred(centred: Samples, samples: Samples, intercept: bool) -> LstsqResult:
-    """Centring magnifies the data's rounding, which can hide a dependence from the usual cutoff.
-
-    So a loose one comes first. Where that drops something, `Linear` decides, as it allows for it.
-    """
-    X, y, weights = samples
-    solve = partial(lstsq, centred.X, centred.y, weights=weights)
-    if not intercept or X.shape[0] <= X.shape[1]:
-        return solve()
-    loose = solve(rtol=float(namespace_of(X).finfo(X.dtype).eps) ** 0.5)
-    if loose.status[0] != Status.RANK_DEFICIENT:
-        return loose
-    is_dependent = fit(Linear(), X, y[:, 0], weights=weights).status == Status.RANK_DEFICIENT
-    return loose if is_dependent else solve()
+def _solve_centred(centred: Samples, means: Array | None) -> LstsqResult:
+    """Centring magnifies the data's rounding, so the rank allows for the means, as in `Linear`."""
+    X, y, weights = centred
+    if means is None:
+        return lstsq(X, y, weights=weights)
+    xp = namespace_of(X)
+    design = xp.concat([xp.ones_like(X[:, :1]), X], axis=1)
+    offsets = xp.concat([xp.zeros_like(means[:1]), means])[None, :]
+    with quietly():
+        inputs = accept({"a": design, "b": y, "offsets": offsets}, {"weights": weights})
+        sides = Sides.of(inputs)
+        system = System(
+            sides.a, sides.b, sides.selection, offsets=inputs.arguments["offsets"].array
+        )
+        found = on_values(inputs, math.prod(design.shape), solve, system, sides=y.shape[1])
+        x, rss, rank, status = inputs.give_back(sides.restore(found[:4]))
+    return LstsqResult(x[1:, :], rss, rank - 1, status)
 
 
 def _centre(samples: Samples, intercept: bool) -> tuple[Samples, list[Array]]:

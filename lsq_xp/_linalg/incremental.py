@@ -1,5 +1,6 @@
 """Least squares on rows that arrive in chunks."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from itertools import chain, zip_longest
 from typing import Literal
@@ -33,6 +34,8 @@ class IncrementalLstsq:
     """
 
     _levels: tuple[tuple[Digest, ...], ...] = ()
+    _names: tuple[list[Hashable], list[Hashable]] = ([], [])
+    """Of the columns of `a` and `b`, where they were data frames."""
 
     def update(
         self,
@@ -59,7 +62,8 @@ class IncrementalLstsq:
         array([2.])
         """
         digest = Digest.of(a, b, weights=weights, where=where, nan_policy=nan_policy)
-        return self.merge(IncrementalLstsq(((digest,),)))
+        names = list(getattr(a, "columns", [])), list(getattr(b, "columns", []))
+        return self.merge(IncrementalLstsq(((digest,),), names))
 
     def merge(self, other: "IncrementalLstsq", /) -> "IncrementalLstsq":
         """Return one that has seen the rows of both. The order changes only rounding.
@@ -81,8 +85,15 @@ class IncrementalLstsq:
                 f"The new rows have {theirs}, but the earlier ones had {ours}; pass chunks that "
                 "differ only in their rows."
             )
+        for earlier, later in zip(self._names, other._names, strict=True):
+            if earlier and later and earlier != later:
+                raise ValueError(
+                    f"The new rows have the columns {later}, but the earlier ones had {earlier}; "
+                    "pass the same columns in the same order."
+                )
+        names = self._names[0] or other._names[0], self._names[1] or other._names[1]
         pairs = zip_longest(self._levels, other._levels, fillvalue=())
-        return IncrementalLstsq(carried([old + new for old, new in pairs], merged, _BASE))
+        return IncrementalLstsq(carried([old + new for old, new in pairs], merged, _BASE), names)
 
     def solve(
         self, *, ridge: ArrayLike = 0.0, rtol: float | None = None, scale_columns: bool = True
