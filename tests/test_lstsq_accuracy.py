@@ -305,3 +305,22 @@ def test_nist(xp, public_data, name):
     a, b, certified, _ = read_nist(public_data, name)
     assert_allclose(xp(lx.lstsq, a, b).check().x, certified, rtol=10.0 ** -NIST[name])
     assert_solves(xp, a, b, 1e-15, refine=True)
+
+
+@pytest.mark.float64
+@pytest.mark.parametrize("rows", [3, 20])
+def test_a_wide_problem_whose_multipliers_underflow(xp, rows):
+    a, b = noisy_system(rows=rows, columns=30)
+    assert_allclose(
+        xp(lx.lstsq, a * 1e120, b * 1e-100).x * 1e220, np.linalg.pinv(a) @ b, atol=1e-12
+    )
+
+
+@pytest.mark.parametrize(("columns", "sides"), [(3, 1), (3, 6), (20, 1)])
+def test_a_side_that_underflows_when_weighted(xp, columns, sides):
+    a, (size, weight) = (
+        noisy_system(rows=40, columns=columns)[0],
+        xp.tolerance((1e-250, 1e-160), (1e-36, 1e-22)),
+    )
+    solved = xp(lx.lstsq, a, a @ np.full((columns, sides), size), weights=np.full(40, weight))
+    assert_allclose(solved.check().x, size, rtol=200 * xp.eps)

@@ -160,3 +160,12 @@ def test_nan_off_the_diagonal_spoils_even_a_solution_of_zero(xp, count):
     x = xp(lx.solve_triangular, r, np.zeros((count, 70)))
     assert np.isnan(x[0]).all()
     assert_array_equal(x[1:], 0)
+
+
+@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+def test_equal_complex_columns_whose_remainders_underflow(xp, dtype):
+    a = np.full((2, 40, 32), 1 + 0.5j, dtype)
+    for q, r, *_ in xp(lx.qr, a), xp(lx.pivoted_qr, a):
+        assert_allclose(q @ r, a, atol=200 * np.finfo(q.dtype).eps)
+        assert_allclose(q.conj().mT @ q - np.eye(32), 0, atol=200 * np.finfo(q.dtype).eps)
+    assert_array_equal(xp(lx.lstsq, a, a[..., 0], weights=np.geomspace(1, 1e20, 40)).rank, 1)

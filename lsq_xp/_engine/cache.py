@@ -4,8 +4,8 @@ import hashlib
 import inspect
 import os
 import sys
-import tempfile
 import threading
+import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -42,11 +42,14 @@ def _usable_path(name: str) -> Path | None:
 
 def _write(path: Path, content: bytes) -> bool:
     """All at once, as other processes may be reading."""
+    draft = path.with_name(f"{uuid.uuid4()}.draft")
     try:
-        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as draft:
-            draft.write(content)
-        os.replace(draft.name, path)
+        draft.touch(0o600)
+        draft.write_bytes(content)
+        os.replace(draft, path)
     except OSError:
+        with suppress(OSError):
+            draft.unlink()
         return False
     return True
 
@@ -54,7 +57,10 @@ def _write(path: Path, content: bytes) -> bool:
 def _save(name: str, source: str) -> Path | None:
     """Numba caches only functions that lie in a file. None where there can be no such file."""
     path = _usable_path(f"{name}.py")
-    return path if path and (os.path.exists(path) or _write(path, source.encode())) else None
+    # Beside a read-only file, Numba would turn to a folder of its own.
+    if path is None or not os.access(path.parent, os.W_OK):
+        return None
+    return path if os.path.exists(path) or _write(path, source.encode()) else None
 
 
 def load_binary(recipe: str, build: Callable[[], bytes]) -> bytes:
@@ -91,7 +97,7 @@ def _compile(function: Callable[..., None], source_file: Path | None) -> Callabl
     import numba
 
     options = {"nogil": True, "no_cfunc_wrapper": True, "_nrt": False}
-    # A read-only cache fails in many ways. A fault of ours fails again.
+    # A full or damaged cache fails in many ways. A fault of ours fails again.
     with suppress(Exception):
         if source_file:
             kernel = numba.njit(cache=True, **options)(function)

@@ -7,7 +7,7 @@ however different the rows' sizes are. Nothing is swapped: pivots are marked, an
 from typing import NamedTuple
 
 from . import Array, Namespace
-from .matrices import adjoint, or_one, peaks, positions, squares
+from .matrices import adjoint, as_divisor, or_one, peaks, positions, squares
 from .triangular import invert_upper, solve_upper
 
 # An entry is noise once it is below this many roundings of the largest term that went into it.
@@ -38,7 +38,7 @@ def eliminate(
     history = xp.where(column_numbers < pivots, xp.abs(matrix), 0.0) if drop_noise else None
     rows, order, reflections = [], [], []
     for _ in range(steps or min(matrix.shape[1], pivots)):
-        unit = or_one(xp, xp.max(peaks(xp, matrix[..., :pivots], 1), axis=1))[:, None, None]
+        unit = as_divisor(xp, xp.max(peaks(xp, matrix[..., :pivots], 1), axis=1))[:, None, None]
         sizes = squares(xp, matrix[..., :pivots] / unit, 1)
         j = xp.argmax(xp.where(free_columns, sizes, -1.0), axis=1, keepdims=True)
         column = xp.take_along_axis(matrix, j[:, None, :], axis=2)[..., 0]
@@ -87,7 +87,7 @@ def plain_qr(xp: Namespace, matrix: Array, with_q: bool) -> tuple[Array, Array]:
     steps, reflections = min(matrix.shape[1:]), []
     for k in range(steps):
         column = xp.where(row_numbers >= k, matrix[:, :, k : k + 1], 0.0)
-        unit = or_one(xp, peaks(xp, column, 1))[:, None, :]
+        unit = as_divisor(xp, peaks(xp, column, 1))[:, None, :]
         column = column / unit
         head, length = column[:, k : k + 1, :], xp.sqrt(squares(xp, column, 1))[:, None, :]
         image = xp.astype(xp.where(xp.real(head) < 0, length, -length), matrix.dtype)

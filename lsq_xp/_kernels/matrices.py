@@ -34,10 +34,16 @@ def or_one(xp: Namespace, divisor: Array) -> Array:
     return xp.where(divisor == 0, 1.0, divisor)
 
 
+def as_divisor(xp: Namespace, peak: Array) -> Array:
+    """Complex division takes the reciprocal, which overflows for a subnormal number."""
+    tiny = float(xp.finfo(peak.dtype).smallest_normal)
+    return xp.where(peak < tiny, tiny, peak)
+
+
 def lengths(xp: Namespace, x: Array, axis: int) -> Array:
     """Euclidean lengths. The libraries' own overflow."""
-    peak = peaks(xp, x, axis)
-    return peak * xp.sqrt(squares(xp, x / xp.expand_dims(or_one(xp, peak), axis=axis), axis))
+    unit = as_divisor(xp, peaks(xp, x, axis))
+    return unit * xp.sqrt(squares(xp, x / xp.expand_dims(unit, axis=axis), axis))
 
 
 def power_of_two(xp: Namespace, size: Array) -> Array:

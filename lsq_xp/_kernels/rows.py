@@ -94,6 +94,14 @@ def select(xp: Namespace, used: Column | None, column: Column, otherwise: float 
     return column if used is None else xp.where(used, column, otherwise)
 
 
+def weigh_side(xp: Namespace, side: Column, root: Column | None) -> Column:
+    """A right-hand side that underflows must not pass for one that is zero."""
+    if root is None:
+        return side
+    weighted, tiny = side * root, float(xp.finfo(root.dtype).smallest_normal)
+    return xp.where((weighted == 0) & (side != 0), tiny, weighted)
+
+
 def weigh(
     xp: Namespace, columns: Sequence[Column], used: Column | None, root: Column | None
 ) -> list[Column]:

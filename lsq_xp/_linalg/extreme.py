@@ -46,8 +46,9 @@ def last(engine: Engine, r: Array) -> Extreme:
     xp, largest = engine.xp, _norm(engine.xp, r)
     regular = xp.all(xp.abs(xp.linalg.diagonal(r)) > 0, axis=1) & xp.isfinite(largest)
     inverse = inverse_of(engine, xp.where(regular[:, None, None], r, identity_like(xp, r)))
-    vector, (size, _, outside, _), converged = _dominant(xp, inverse)
-    return Extreme(vector, Sizes(largest, 1 / outside, 1 / size, 1 / size), regular & converged)
+    # The inverse has the reciprocals as its singular values, in the opposite order.
+    vector, (size, _, second, _), converged = _dominant(xp, inverse)
+    return Extreme(vector, Sizes(largest, 1 / second, 1 / size, 1 / size), regular & converged)
 
 
 def _norm(xp: Namespace, matrix: Array) -> Array:

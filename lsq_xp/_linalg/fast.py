@@ -8,7 +8,7 @@ from .._kernels import Column, Value, certificate
 from .._kernels.certificate import RankRule
 from .._kernels.gram_schmidt import Orthogonalised, continued, modified, r_rows
 from .._kernels.matrices import identity_like
-from .._kernels.rows import Selection, dot, rows_in_use, total, weigh
+from .._kernels.rows import Selection, dot, rows_in_use, select, total, weigh, weigh_side
 from .._kernels.triangular import invert_rows
 from .reduction import condense_columns, then_finish
 from .system import Attempt, Solution, System, full_rank
@@ -23,7 +23,8 @@ def _weighting(xp: Namespace, selection: Selection, watched: list[Column]) -> tu
 def _weighted_columns(
     xp: Namespace, a: list[Column], b: list[Column], selection: Selection
 ) -> list[Column]:
-    return weigh(xp, a + b, *_weighting(xp, selection, a + b if len(b) == 1 else a))
+    used, root = _weighting(xp, selection, a + b if len(b) == 1 else a)
+    return weigh(xp, a, used, root) + [select(xp, used, weigh_side(xp, side, root)) for side in b]
 
 
 def _solve(
@@ -80,7 +81,7 @@ def _factor(
 
 def _apply(xp: Namespace, rows: Any, values: Any, b: Column) -> Attempt:
     (vectors, used, root), (squares, multiples, independent) = rows, values
-    (b,) = weigh(xp, [b], used, root)
+    b = select(xp, used, weigh_side(xp, b, root))
     found = continued(xp, Orthogonalised(vectors, squares, list(multiples)), b)
     x, in_range = certificate.solve_side(xp, found, len(vectors), b)
     rss = found.squares[-1]

@@ -14,7 +14,7 @@ from .._arrays.trees import concatenate
 from .._engine import Engine
 from .._kernels.certificate import condition_limit, in_range, offset_rounding
 from .._kernels.matrices import adjoint, identity_like, peaks, squares
-from .._kernels.rows import added
+from .._kernels.rows import added, weigh_side
 from .native import gram_of
 from .system import Attempt, Solution, System, full_rank, slab_rows, slab_size, slabs
 from .triangles import cholesky_of_scaled
@@ -71,25 +71,27 @@ def _solve_batch(engine: Engine, system: System) -> Attempt:
     def weighted() -> Iterator[tuple[Array, Array]]:
         for a, b, weights in slabs(engine, system):
             root = None if weights is None else xp.sqrt(weights)
-            yield (a, b) if root is None else (a * root, b * root)
+            yield (a, b) if root is None else (a * root, weigh_side(xp, b, root))
 
-    def size_of(b: Array) -> Array:
-        """Where squares may underflow, it takes the peak to tell that a side is zero."""
+    def magnitude_of(b: Array) -> Array:
+        """Its squares are the rss of x = 0. Where they may underflow, only a peak tells zero."""
         return peaks(xp, b, 1) if refines else _side_squares(xp, b)
 
     kept = list(weighted()) if slab_rows(engine, system) == system.a.shape[1] else None
-    parts = ((gram_of(engine, a), adjoint(xp, a) @ b, size_of(b)) for a, b in kept or weighted())
-    gram, moments, size = reduce(lambda sums, part: tuple(added(sums, part)), parts)
+    parts = (
+        (gram_of(engine, a), adjoint(xp, a) @ b, magnitude_of(b)) for a, b in kept or weighted()
+    )
+    gram, moments, magnitude = reduce(lambda sums, part: tuple(added(sums, part)), parts)
     root, certified = _inverse_root(engine, system, gram)
     ridge = None if system.ridge is None else system.ridge[:, None, None]
     if ridge is not None:
         root, sound = _inverse_root(engine, system, gram + ridge * identity_like(xp, gram))
         certified = certified & sound & (ridge[:, 0, 0] >= 0)
 
-    x, rss, slope = xp.zeros_like(moments), size, moments
+    x, rss, slope = xp.zeros_like(moments), magnitude, moments
     if refines:
         x = root @ (adjoint(xp, root) @ moments)
-        rss, slope = xp.zeros_like(size), xp.zeros_like(x)
+        rss, slope = xp.zeros_like(magnitude), xp.zeros_like(x)
         for a, b in kept or weighted():
             residual = b - a @ x
             rss, slope = rss + _side_squares(xp, residual), slope + adjoint(xp, a) @ residual
@@ -99,7 +101,7 @@ def _solve_batch(engine: Engine, system: System) -> Attempt:
     rss = xp.where(rss < gain, 0.0, rss - gain)
 
     x = xp.astype(xp.matrix_transpose(x + step), engine.dtype)
-    usable = (in_range(xp, size * size if refines else size) | (size == 0)) & xp.all(
+    usable = (in_range(xp, magnitude**2 if refines else magnitude) | (magnitude == 0)) & xp.all(
         xp.isfinite(x), axis=2
     )
     rss, root = xp.astype(rss, engine.real_dtype), root if system.root_dtype else None

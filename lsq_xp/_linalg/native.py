@@ -10,21 +10,22 @@ from .._kernels.matrices import adjoint
 _MOST_REFLECTIONS = 32
 # OpenBLAS wakes its threads for more products than this. They would compete with ours.
 _ON_ONE_THREAD = 430_000
+# So many problems keep our threads busy. Beyond so many columns, the blocks would be too thin.
 _FEWEST_SHARED, _WIDEST_CUT = 8, 100
 
 
-def _loops(xp: Namespace, a: Array) -> bool:
+def _library_loops(xp: Namespace, a: Array) -> bool:
     """On a GPU, the libraries' QR takes one matrix at a time, and 80 microseconds for each."""
     return memory_of(xp, device_of(a)) == "cuda" and 0 < min(a.shape[1:]) <= _MOST_REFLECTIONS
 
 
 def q_and_r(xp: Namespace, a: Array) -> tuple[Array, Array]:
     """A reduced QR by Householder's method, with a real diagonal."""
-    return plain_qr(xp, a, with_q=True) if _loops(xp, a) else tuple(xp.linalg.qr(a))
+    return plain_qr(xp, a, with_q=True) if _library_loops(xp, a) else tuple(xp.linalg.qr(a))
 
 
 def r_alone(xp: Namespace, a: Array) -> Array:
-    return plain_qr(xp, a, with_q=False)[1] if _loops(xp, a) else r_only(xp, a)
+    return plain_qr(xp, a, with_q=False)[1] if _library_loops(xp, a) else r_only(xp, a)
 
 
 def gram_of(engine: Engine, a: Array) -> Array:

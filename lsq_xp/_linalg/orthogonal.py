@@ -13,7 +13,7 @@ from .._kernels.rows import all_of, dot
 from .native import q_and_r, r_alone
 from .reduction import as_they_are, condense_columns
 from .system import block_rows
-from .tall import Attempt, ByKernels, ByProducts, in_rounds, no_columns
+from .tall import ByKernels, ByProducts, QrAttempt, in_rounds, no_columns
 
 Factors = tuple[Array, Array]
 # Orthogonalising twice fails only for a column within a few roundings of the earlier ones.
@@ -87,7 +87,7 @@ def cholesky_twice(engine: Engine, a: Array, mode: str) -> Factors:
     return engine.redo_unless(certified, (q, r), householder, a, mode)
 
 
-def _by_products(engine: Engine, a: Array, mode: str, twice: bool = False) -> Attempt:
+def _by_products(engine: Engine, a: Array, mode: str, twice: bool = False) -> QrAttempt:
     size = a.shape[1] * a.shape[2]
     return engine.in_batches(size, in_rounds, a, ByProducts(), mode != "r", twice)
 
@@ -104,7 +104,7 @@ def product(engine: Engine, left: Array, right: Array) -> Array:
     return xp.astype(left @ right, engine.dtype, copy=False)
 
 
-def _wide(engine: Engine, a: Array, mode: str) -> Attempt:
+def _wide(engine: Engine, a: Array, mode: str) -> QrAttempt:
     """The first columns make Q, which spans all the others."""
     xp, rows = engine.xp, a.shape[1]
     q, square = automatic(engine, a[..., :rows], "reduced")
@@ -132,7 +132,7 @@ def _orthogonalise(xp: Namespace, columns: list[Column], method: str, with_q: bo
     return Rows(q_columns(xp, found) if with_q else []), r_rows(xp, found), all_of(checks)
 
 
-def _gram_schmidt(engine: Engine, a: Array, method: str, mode: str) -> Attempt:
+def _gram_schmidt(engine: Engine, a: Array, method: str, mode: str) -> QrAttempt:
     q, r, certified = engine.run(_orthogonalise, Rows(a), method, mode != "r")
     return q, engine.xp.astype(r, engine.dtype, copy=False), certified
 

@@ -128,7 +128,8 @@ def _r_in_rounds(engine: Engine, rows: Array) -> Array:
 
 
 def _r_by_householder(engine: Engine, rows: Array) -> Array:
-    return reduce_rows(engine.xp, rows := _widened(engine, rows), rows[..., :0]).r
+    wide = _widened(engine, rows)
+    return reduce_rows(engine.xp, wide, wide[..., :0]).r
 
 
 def narrowed(engine: Engine, tree: Tree) -> Tree:

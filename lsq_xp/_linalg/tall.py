@@ -20,7 +20,7 @@ from .native import gram_of
 from .reduction import as_they_are, condense_columns
 from .triangles import cholesky_of_scaled
 
-Attempt = tuple[Array, Array, Array]
+QrAttempt = tuple[Array, Array, Array]
 """Q, R, and which of them are certified."""
 # One round loses about as many roundings as the growth.
 _MILD_GROWTH = 4
@@ -47,7 +47,7 @@ def no_columns(engine: Engine, a: Array) -> Array:
 
 def in_rounds(
     engine: Engine, a: Array, method: Method, with_q: bool, twice: bool = False
-) -> Attempt:
+) -> QrAttempt:
     xp, (count, rows, size) = engine.xp, a.shape
     first, place = method.find(engine, a), {"dtype": engine.dtype, "device": engine.device}
     found = (
@@ -60,12 +60,12 @@ def in_rounds(
     return engine.redo(xp.isfinite(first.growth) & ~mild, found, _twice, a, method, first, with_q)
 
 
-def _once(engine: Engine, a: Array, method: Method, first: Triangle, with_q: bool) -> Attempt:
+def _once(engine: Engine, a: Array, method: Method, first: Triangle, with_q: bool) -> QrAttempt:
     xp, q = engine.xp, method.divide(engine, a, first, True) if with_q else no_columns(engine, a)
     return q, xp.astype(first.r, engine.dtype), xp.ones_like(first.growth, dtype=xp.bool)
 
 
-def _twice(engine: Engine, a: Array, method: Method, first: Triangle, with_q: bool) -> Attempt:
+def _twice(engine: Engine, a: Array, method: Method, first: Triangle, with_q: bool) -> QrAttempt:
     xp, q = engine.xp, method.divide(engine, a, first, False)
     second = method.find(engine, q)
     distance = xp.sum(squares(xp, second.r - identity_like(xp, second.r), 2), axis=1)

@@ -78,6 +78,8 @@ def _solve_batch(engine: Engine, system: System) -> Attempt:
     root = inverse / lengths[:, :, None]
     x = adjoint(xp, a) @ (root @ (adjoint(xp, root) @ b))
     x = x + adjoint(xp, a) @ (root @ (adjoint(xp, root) @ (b - a @ x)))
-    x, peak = xp.astype(xp.matrix_transpose(x), engine.dtype), peaks(xp, b, 1)
-    usable = (in_range(xp, peak * peak) | (peak == 0)) & xp.all(xp.isfinite(x), axis=2)
+    peak = peaks(xp, b, 1)
+    usable = (in_range(xp, peak * peak) & in_range(xp, squares(xp, x, 1))) | (peak == 0)
+    x = xp.astype(xp.matrix_transpose(x), engine.dtype)
+    usable = usable & xp.all(xp.isfinite(x), axis=2)
     return _met_exactly(engine, x, rows), sound[:, None] & usable

@@ -127,7 +127,8 @@ def _fit_factors(engine: Engine, stages: Flat, data: Data, selection: Selection)
     r = r_of_stages(engine, stages, frame, data, selection)
     if not stages.suits_squaring(r):
         return _fit_by_svd(engine, stages, frame, r)
-    vector, sizes, converged = (last if stages.reported else first)(engine, r[:, 1:, 1:])
+    find = first if stages.reported == 0 else last
+    vector, sizes, converged = find(engine, r[:, 1:, 1:])
     # Without the thinnest direction, all coordinates' rounding counts against the fit.
     found = r[:, 0, :], sizes, xp.ones_like(vector), vector
     params, rss, status = engine.run(_pack, stages, frame, *narrowed(engine, found))
