@@ -80,7 +80,7 @@ def _open(operand: Operand, array: Array) -> Any:
 
 def _as_lists(array: Array, depth: int) -> Any:
     if depth <= 1:
-        return list(map(array.__getitem__, range(len(array)))) if depth else array
+        return [array[k] for k in range(len(array))] if depth else array
     return [_as_lists(each, depth - 1) for each in array]
 
 

@@ -63,9 +63,8 @@ def _own_axes(
     """
     if by_columns and operand.per_row and len(operand.item) == 1:
         return (*operand.item, rows), True
-    return (
-        (rows,) if operand.per_row else () if blocks is None else (blocks,)
-    ) + operand.item, False
+    leading = (rows,) if operand.per_row else () if blocks is None else (blocks,)
+    return leading + operand.item, False
 
 
 @lru_cache(maxsize=1024)

@@ -3,6 +3,7 @@
 import math
 
 from . import Array, Namespace
+from .rows import at_least
 
 _SHORT, _MANY = 32, 1024
 
@@ -36,8 +37,7 @@ def or_one(xp: Namespace, divisor: Array) -> Array:
 
 def as_divisor(xp: Namespace, peak: Array) -> Array:
     """Complex division takes the reciprocal, which overflows for a subnormal number."""
-    tiny = float(xp.finfo(peak.dtype).smallest_normal)
-    return xp.where(peak < tiny, tiny, peak)
+    return at_least(xp, peak, float(xp.finfo(peak.dtype).smallest_normal))
 
 
 def lengths(xp: Namespace, x: Array, axis: int) -> Array:

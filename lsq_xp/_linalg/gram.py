@@ -101,8 +101,7 @@ def _solve_batch(engine: Engine, system: System) -> Attempt:
     rss = xp.where(rss < gain, 0.0, rss - gain)
 
     x = xp.astype(xp.matrix_transpose(x + step), engine.dtype)
-    usable = (in_range(xp, magnitude**2 if refines else magnitude) | (magnitude == 0)) & xp.all(
-        xp.isfinite(x), axis=2
-    )
+    is_safe = in_range(xp, magnitude**2 if refines else magnitude) | (magnitude == 0)
+    usable = is_safe & xp.all(xp.isfinite(x), axis=2)
     rss, root = xp.astype(rss, engine.real_dtype), root if system.root_dtype else None
     return Solution(x, rss, *full_rank(xp, rss, x.shape[2]), root), certified[:, None] & usable

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import reduce
 
 from .._arrays.aliases import Array, Namespace
-from .._arrays.libraries import all_true, dtype_name, has_float64
+from .._arrays.libraries import all_true, dtype_name, has_float64, widened
 from .._arrays.status import Status
 from .._arrays.trees import Tree, map_arrays, spans, take_rows
 from .._engine import Engine, Rows, writes_by_columns
@@ -79,7 +79,7 @@ def _in_columns(engine: Engine, stages: Stages, data: Data) -> bool:
 
 
 def in_batches_of_factors(
-    engine: Engine, solve: Callable[..., Tree], stages: Stages, data: Data, selection: Selection
+    engine: Engine, stages: Stages, data: Data, selection: Selection, solve: Callable[..., Tree]
 ) -> Tree:
     """For a `solve` that starts with `r_of_stages`."""
     # Batches must be long enough to hide their many small steps, and enough to share among threads.
@@ -99,17 +99,15 @@ def r_of_stages(
     if _in_columns(engine, stages, data):
         arguments = stages, frame, Rows(data), Rows(selection)
         r = cleaned(condense_columns(engine, weighted_columns, arguments, width - 1, 2))
-        return _widened(engine, r) if r.shape[1] == width else _r_by_householder(engine, r)
+        return (
+            widened(xp, engine.device, r) if r.shape[1] == width else _r_by_householder(engine, r)
+        )
     slabs = spans(data[0].shape[1], max(32 * engine.piece // width, block_rows(width)))
     parts = (Rows(take_rows((data, selection), slab)) for slab in slabs)
     factors = (_r_of(engine, cleaned(engine.run_blocks(_as_rows, stages, frame, x))) for x in parts)
-    return (
-        next(factors) if len(slabs) == 1 else reduce_slabs(xp, ((r, r[..., :0]) for r in factors)).r
-    )
-
-
-def _widened(engine: Engine, array: Array) -> Array:
-    return engine.xp.astype(array, engine.widest_dtype, copy=False)
+    if len(slabs) == 1:
+        return next(factors)
+    return reduce_slabs(xp, ((r, r[..., :0]) for r in factors)).r
 
 
 def _r_of(engine: Engine, piece: Array) -> Array:
@@ -124,11 +122,13 @@ def _r_of(engine: Engine, piece: Array) -> Array:
 
 def _r_in_rounds(engine: Engine, rows: Array) -> Array:
     _, r, certified = in_rounds(engine, rows, ByProducts(), with_q=False)
-    return engine.redo_unless(certified, _widened(engine, r), _r_by_householder, rows)
+    return engine.redo_unless(
+        certified, widened(engine.xp, engine.device, r), _r_by_householder, rows
+    )
 
 
 def _r_by_householder(engine: Engine, rows: Array) -> Array:
-    wide = _widened(engine, rows)
+    wide = widened(engine.xp, engine.device, rows)
     return reduce_rows(engine.xp, wide, wide[..., :0]).r
 
 

@@ -113,7 +113,7 @@ def tls(
 
 def _solve(engine: Engine, data: Data, selection: Selection) -> TlsResult:
     stages = _Stages(data[0].shape[2] + 1, centred=False, fewest_rows=0)
-    by_factors = _solve_factors, stages, data, selection
+    by_factors = stages, data, selection, _solve_factors
     if not stages.suits(engine):
         return in_batches_of_factors(engine, *by_factors)
     (result, certified), _ = run_stages(engine, stages, data, selection)

@@ -9,7 +9,7 @@ from .._engine import Engine
 from .._kernels import Column, Value
 from .._kernels.rows import Selection, added, dot, largest
 from .._linalg.extreme import Sizes, first, last
-from .._linalg.frame import Data, Frame, measure, rss_from, run_stages
+from .._linalg.frame import Data, Frame, measure, rss_from
 from .._linalg.principal import (
     TIE,
     Principal,
@@ -19,7 +19,7 @@ from .._linalg.principal import (
     r_of_stages,
     singular,
 )
-from .model import Model
+from .model import Model, fit_in_columns
 from .protocol import POINTS, Fitted, Input, unless_failed
 
 # Well below 1, so that rounding cannot flip a diagonal direction.
@@ -69,12 +69,8 @@ class Flat(Principal, ABC):
 
     def fit(self, engine: Engine, data: Data, selection: Selection) -> Fitted:
         if not self.suits(engine):
-            return in_batches_of_factors(engine, _fit_factors, self, data, selection)
-        ((params, rss, status), converged), rows = run_stages(engine, self, data, selection)
-        fitted = Fitted(params, rss, rows, status)
-        return engine.redo_unless(
-            converged, fitted, in_batches_of_factors, _fit_factors, self, data, selection
-        )
+            return in_batches_of_factors(engine, self, data, selection, _fit_factors)
+        return fit_in_columns(engine, self, data, selection, in_batches_of_factors, _fit_factors)
 
 
 def _pack_singular(

@@ -1,7 +1,7 @@
 """The base class of models: all that `fit` and `ransac` know about a shape."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from .._arrays.aliases import Array, Namespace
@@ -9,7 +9,7 @@ from .._arrays.status import Status
 from .._engine import Engine
 from .._kernels import Column, Value
 from .._kernels.rows import Selection, added, length
-from .._linalg.frame import Data
+from .._linalg.frame import Data, Stages, run_stages
 from .._linalg.implicit import Stationary
 from . import custom
 from .protocol import Fitted, Input, Proposed
@@ -97,3 +97,17 @@ class Model(Stationary):
 def propose_by_fitting(model: Model, engine: Engine, samples: Data) -> Proposed:
     fitted = model.fit(engine, samples, Selection())
     return Proposed(fitted.params, fitted.status == Status.OK)
+
+
+def fit_in_columns(
+    engine: Engine,
+    stages: Stages,
+    data: Data,
+    selection: Selection,
+    fallback: Callable[..., Fitted],
+    solve: Callable[..., Any],
+) -> Fitted:
+    """Problems that the kernel does not certify go to the `fallback`, along with its `solve`."""
+    ((params, rss, status), certified), rows = run_stages(engine, stages, data, selection)
+    fitted = Fitted(params, rss, rows, status)
+    return engine.redo_unless(certified, fitted, fallback, stages, data, selection, solve)

@@ -14,9 +14,10 @@ from .._kernels.gram_schmidt import modified, r_rows
 from .._kernels.rows import Selection, all_of, dot, flat_columns, rows_in_use, weigh
 from .._kernels.triangular import invert_rows
 from .._linalg.careful import solve_carefully
-from .._linalg.frame import Data, Frame, measure, run_stages, scale_of
+from .._linalg.frame import Data, Frame, measure, scale_of
 from .._linalg.solve import solve
 from .._linalg.system import System
+from .model import fit_in_columns
 from .protocol import Fitted, only_if, unless_failed
 from .uncertainty import Spread, noise_from, packed
 
@@ -78,11 +79,7 @@ class Regression(ABC):
     def fit(self, engine: Engine, data: Data, selection: Selection) -> Fitted:
         if not engine.suits_columns(self.width):
             return _fit_matrix(engine, self, data, selection, solve)
-        ((params, rss, status), certified), rows = run_stages(engine, self, data, selection)
-        fitted = Fitted(params, rss, rows, status)
-        return engine.redo_unless(
-            certified, fitted, _fit_matrix, self, data, selection, solve_carefully
-        )
+        return fit_in_columns(engine, self, data, selection, _fit_matrix, solve_carefully)
 
 
 def _pack(
@@ -120,9 +117,8 @@ def _write_out(
 ) -> Any:
     used = rows_in_use(xp, selection, flat_columns(data))
     *columns, weights = weigh(xp, [*stages.columns(xp, frame, data), selection.weights], used, None)
-    return Rows((columns[: stages.size], columns[stages.size :], weights)), stages.offsets(
-        xp, frame
-    )
+    a, b = columns[: stages.size], columns[stages.size :]
+    return Rows((a, b, weights)), stages.offsets(xp, frame)
 
 
 def _fit_matrix(

@@ -12,9 +12,9 @@ from .._engine import Engine
 from .._kernels import Column, Value, jacobi
 from .._kernels.gram_schmidt import modified, r_rows
 from .._kernels.rows import Selection, added, dot
-from .._linalg.frame import Data, Frame, measure, rss_from, run_stages
+from .._linalg.frame import Data, Frame, measure, rss_from
 from .._linalg.principal import TIE, in_batches_of_factors, narrowed, r_of_stages, squared_up
-from .model import propose_by_fitting
+from .model import fit_in_columns, propose_by_fitting
 from .protocol import Fitted, Proposed, unless_failed
 from .transform import Transform, TransformParams, grain, local_data, scales_of
 
@@ -139,12 +139,8 @@ class Rigid(Transform):
         if stages.fewest_rows > 3 or not (
             engine.suits_columns(stages.width) and engine.beats_lapack
         ):
-            return in_batches_of_factors(engine, _fit_by_svd, stages, data, selection)
-        ((params, rss, status), converged), rows = run_stages(engine, stages, data, selection)
-        fitted = Fitted(params, rss, rows, status)
-        return engine.redo_unless(
-            converged, fitted, in_batches_of_factors, _fit_by_svd, stages, data, selection
-        )
+            return in_batches_of_factors(engine, stages, data, selection, _fit_by_svd)
+        return fit_in_columns(engine, stages, data, selection, in_batches_of_factors, _fit_by_svd)
 
     def propose(self, engine: Engine, samples: Data) -> Proposed:
         return propose_by_fitting(self, engine, samples)

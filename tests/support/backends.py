@@ -84,13 +84,13 @@ ON_THE_CPU = {
     "numpy": Backend("numpy"),
     "numba": Backend("numpy", "always"),
     "cuda-on-host": Backend("numpy", "always", cuda_on_host=True, sparing=True),
-    "torch": Backend("torch", qr_as_on_a_gpu=True),
+    "torch": Backend("torch"),
     "torch-numba": Backend("torch", "always"),
     "jax": Backend("jax.numpy", sparing=True),
     "jax-numba": Backend("jax.numpy", "always", sparing=True),
     "jax-32": Backend("jax.numpy", "auto", dtype=np.float32),
     "strict": Backend("array_api_strict", sparing=True),
-    "strict-device": Backend("array_api_strict", device="device1"),
+    "strict-device": Backend("array_api_strict", device="device1", qr_as_on_a_gpu=True),
     "strict-32": Backend("array_api_strict", device="no_float64", dtype=np.float32),
 }
 ON_A_GPU = {
