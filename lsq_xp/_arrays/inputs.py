@@ -57,6 +57,8 @@ class Inputs:
     arguments: Mapping[str, Argument]
     from_host: Callable[[Array], Array] | None
     tracer: Tracer | None = None
+    coarse_eps: float = 0.0
+    """The eps of data that came in a narrower floating dtype than `dtype`, else zero."""
 
     def wants_gradients(self, *trees: Any) -> bool:
         return self.tracer is not None and self.tracer.may_differentiate(arrays_in(trees))

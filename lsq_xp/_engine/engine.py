@@ -67,6 +67,7 @@ class Engine:
     on_host: bool
     problems: int
     steady: bool = False
+    coarse_eps: float = 0.0
 
     @classmethod
     def for_call(cls, inputs: Inputs, problems: int, elements_each: int) -> Self:
@@ -76,7 +77,8 @@ class Engine:
         route = choose_route(current_fuse(), memory, dtype_name(dtype), problems * elements_each)
         if log := current_log.get():
             log.from_host = inputs.from_host
-        return cls(xp, device, dtype, COMPILERS.get(route), memory == "host", problems)
+        compiler, on_host = COMPILERS.get(route), memory == "host"
+        return cls(xp, device, dtype, compiler, on_host, problems, coarse_eps=inputs.coarse_eps)
 
     @property
     def piece(self) -> int:
@@ -89,6 +91,11 @@ class Engine:
     @property
     def eps(self) -> float:
         return float(self.xp.finfo(self.dtype).eps)
+
+    @property
+    def data_eps(self) -> float:
+        """The rounding that the data came with, by which ranks and ties are judged."""
+        return max(self.eps, self.coarse_eps)
 
     @property
     def real_dtype(self) -> DType:

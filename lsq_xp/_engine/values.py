@@ -1,7 +1,7 @@
 """Run a search on plain values, and a formula on arrays that may be traced."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from .._arrays.aliases import Array
@@ -22,10 +22,12 @@ class _Job:
     elements_each: int
     sides: int
     fuse: Fuse
+    coarse_eps: float
 
     def __call__(self, arrays: Sequence[Array]) -> Any:
         with options(fuse=self.fuse), quietly():
             inputs, plain = of_plain_arrays(arrays, self.dtype)
+            inputs = replace(inputs, coarse_eps=self.coarse_eps)
             arguments = fill(self.skeleton, iter(plain))
             return inputs.give_back(
                 on_values(inputs, self.elements_each, self.solve, *arguments, sides=self.sides)
@@ -47,7 +49,7 @@ def on_values(
         problems = count_problems(arguments) * sides
         return solve(Engine.for_call(inputs, problems, elements_each), *arguments)
     skeleton, dtype = describe(solve, arguments).skeleton, dtype_name(inputs.dtype)
-    job = _Job(solve, skeleton, dtype, elements_each, sides, current_fuse())
+    job = _Job(solve, skeleton, dtype, elements_each, sides, current_fuse(), inputs.coarse_eps)
     return inputs.tracer.run(job, list(arrays_in(arguments)))
 
 
