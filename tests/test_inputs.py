@@ -6,6 +6,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import lsq_xp as lx
+from lsq_xp._arrays.inputs import accept
+from lsq_xp._fitting.call import FitCall
 
 from .support.reference import assert_same_bits, cluttered_plane, noisy_system
 
@@ -44,6 +46,40 @@ def test_bfloat16(library):
     assert q.dtype == r.dtype == module.float32
     assert_array_equal(np.asarray(q), np.eye(2))
     assert_array_equal(np.asarray(r), np.eye(2))
+
+
+@pytest.mark.extras
+@pytest.mark.parametrize("library", ["torch", "jax.numpy", "ml_dtypes"])
+def test_bfloat16_data_and_weights_reach_a_kernel(library):
+    module = pytest.importorskip(library)
+    convert = getattr(module, "asarray", np.asarray)
+    a, b = np.array([[1, 0], [0, 1], [1, 1]], np.float32), np.array([2, 3, 5], np.float32)
+    for narrow in range(3):
+        given = [
+            convert(each, dtype=module.bfloat16 if k == narrow else None)
+            for k, each in enumerate((a, b, b))
+        ]
+        with lx.options(fuse="always"):
+            solved = lx.lstsq(*given[:2], weights=given[2])
+        assert_allclose(np.asarray(solved.x), [2, 3], rtol=1e-6)
+        assert accept({"a": given[0], "b": given[1]}).coarse_eps == (0 if narrow else 2**-7)
+
+
+@pytest.mark.parametrize(
+    ("model", "first", "second", "rounded_as"),
+    [
+        (lx.Linear(), "f2", "f4", "f2"),
+        (lx.Linear(), "f4", "f8", "f4"),
+        (lx.Linear(), "f4", "f4", None),
+        (lx.Linear(), "f8", "f2", None),
+        (lx.Linear(), "i2", "f2", None),
+        (lx.Rigid(), "f4", "f2", "f2"),
+    ],
+)
+def test_the_rounding_of_the_matrix_or_the_points_is_kept(model, first, second, rounded_as):
+    data = np.ones((3, 2), first), np.ones((3, 2) if model == lx.Rigid() else 3, second)
+    call = FitCall.open(model, data, {"weights": np.ones(3, "f2")}, "propagate")
+    assert call.inputs.coarse_eps == (np.finfo(rounded_as).eps if rounded_as else 0)
 
 
 def test_lists_and_scalars_follow_the_arrays(xp):

@@ -1,7 +1,7 @@
 """Turn whatever the caller passed into arrays of one library, device and dtype."""
 
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,6 +29,11 @@ _NARROW = {"bool", "int8", "uint8", "int16", "uint16"}
 _DOUBLE = {"float64", "complex128"}
 _WIDE = _DOUBLE | {"int32", "uint32", "int64", "uint64"}
 _NUMBERS = _SINGLE | _NARROW | _WIDE
+_EPS = {
+    "bfloat16": 2.0**-7,
+    **dict.fromkeys(("float16", "complex32"), 2.0**-10),
+    **dict.fromkeys(("float32", "complex64"), 2.0**-23),
+}
 
 
 @dataclass(slots=True)
@@ -58,7 +63,7 @@ class Inputs:
     from_host: Callable[[Array], Array] | None
     tracer: Tracer | None = None
     coarse_eps: float = 0.0
-    """The eps of data that came in a narrower floating dtype than `dtype`, else zero."""
+    """The eps of a matrix or of points that came in a narrower dtype than `dtype`, else zero."""
 
     def wants_gradients(self, *trees: Any) -> bool:
         return self.tracer is not None and self.tracer.may_differentiate(arrays_in(trees))
@@ -72,10 +77,13 @@ def accept(
     extras: Mapping[str, ArrayLike | None] | None = None,
     *,
     allow_complex: bool = False,
+    points: Iterable[str] = (),
 ) -> Inputs:
     """Convert the arguments of a call.
 
     `data` decides the dtype. `extras` take its real counterpart, but for a boolean "where".
+    The first of `data` and any further `points` decide `coarse_eps`. A right-hand side does not, as
+    its rounding is noise, which makes no column depend on the others.
     """
     given = {**data, **{name: value for name, value in (extras or {}).items() if value is not None}}
     arguments = {name: read_argument(name, value) for name, value in given.items()}
@@ -84,6 +92,9 @@ def accept(
         _check_dtype(argument, allow_complex and name in data)
     wanted = _promote([arguments[name] for name in data], xp, device)
     real = "float64" if wanted in _DOUBLE else "float32"
+    dtypes = (dtype_name(arguments[name].array.dtype) for name in (next(iter(data)), *points))
+    eps = max(_EPS.get(name, 0.0) for name in dtypes)
+    coarse_eps = eps if eps > _EPS.get(wanted, 0.0) else 0.0
 
     tracer = None if xp is NUMPY else tracer_for(argument.array for argument in arguments.values())
     from_host = None if tracer else _way_back(xp, device)
@@ -108,7 +119,7 @@ def accept(
                 setattr(argument, field, array)
     if from_host:
         xp, device = NUMPY, "cpu"
-    return Inputs(xp, device, getattr(xp, wanted), arguments, from_host, tracer)
+    return Inputs(xp, device, getattr(xp, wanted), arguments, from_host, tracer, coarse_eps)
 
 
 def of_plain_arrays(arrays: Sequence[Array], dtype: str) -> tuple[Inputs, list[Array]]:

@@ -148,6 +148,7 @@ def layout_of(value: object) -> Hashable | None:
         return array.shape, array.strides, array.dtype, array.device.id
     if torch and kind is torch.Tensor and array.layout is torch.strided:
         special = array.requires_grad or array.is_nested or array.is_conj() or array.is_neg()
+        special = special or array.dtype in (torch.bfloat16, torch.complex32)  # NumPy has neither.
         if not special and (array.is_cuda or array.is_cpu):
             return array.shape, array.stride(), array.dtype, array.device
     return None

@@ -58,7 +58,8 @@ class FitCall:
         """`passes` is about how many times over the call will read the data."""
         check_model(model, len(data))
         omit, wanted = omits(nan_policy), model.inputs
-        inputs = accept(dict(zip(wanted, data, strict=True)), extras)
+        points = [name for name, it in wanted.items() if it.axes]
+        inputs = accept(dict(zip(wanted, data, strict=True)), extras, points=points)
         check_unmasked(inputs, "threshold")
         xp = inputs.xp
         threshold = inputs.arguments["threshold"].array if "threshold" in inputs.arguments else None
