@@ -8,8 +8,8 @@ import math
 import sys
 from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager, ExitStack
-from functools import cache, partial
-from typing import Any, Literal
+from functools import cache, partial, wraps
+from typing import Any, Literal, ParamSpec, TypeVar
 
 import array_api_compat as compat
 import numpy as np
@@ -20,6 +20,9 @@ from .aliases import Array, Device, DType, Namespace
 NUMPY: Namespace = np
 CACHE_LINE = 64
 _LARGE_ARRAY = 2**20
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 
 def namespace_of(array: Array) -> Namespace:
@@ -36,10 +39,10 @@ def memory_of(xp: Namespace, device: Device) -> Literal["host", "cuda", "other"]
     name = library_name(xp)
     if name == "numpy":
         return "host"
-    # PyTorch calls AMD's GPUs "cuda" too.
+    # PyTorch and CuPy call AMD's GPUs "cuda" too.
     if name == "torch" and device.type == "cuda" and not sys.modules["torch"].version.hip:
         return "cuda"
-    return "cuda" if name == "cupy" else "other"
+    return "cuda" if name == "cupy" and not sys.modules["cupy"].cuda.runtime.is_hip else "other"
 
 
 def has_float64(xp: Namespace, device: Device) -> bool:
@@ -158,6 +161,44 @@ def all_true(mask: Array) -> bool:
     if isinstance(mask, np.ndarray):
         return bool(np.count_nonzero(mask) == mask.size)
     return bool(mask.all() if hasattr(mask, "all") else namespace_of(mask).all(mask))
+
+
+def on_their_gpu(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Make the GPU of a function's CuPy arrays the current one while it runs.
+
+    CuPy allocates and computes on the current GPU, and array-api-compat ignores ``device=`` there.
+    """
+
+    @wraps(function)
+    def wrapper(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
+        cupy = sys.modules.get("cupy")
+        if cupy is None or (array := _first(cupy.ndarray, (arguments, options))) is None:
+            return function(*arguments, **options)
+        # Leaving ``with device`` goes back to the enclosing such block, or else to GPU 0, whatever
+        # was current. So the blocks in array-api-compat need one of ours around them, even on the
+        # current GPU, and a GPU that the caller chose with ``use()`` has to be put back by hand.
+        before = cupy.cuda.runtime.getDevice()
+        try:
+            with array.device:
+                return function(*arguments, **options)
+        finally:
+            cupy.cuda.runtime.setDevice(before)
+
+    return wrapper
+
+
+def _first(kind: type, node: Any) -> Array | None:
+    """The first array of that type in nested tuples, dicts and dataclasses."""
+    if isinstance(node, kind):
+        return node
+    if isinstance(node, dict):
+        node = tuple(node.values())
+    elif hasattr(type(node), "__dataclass_fields__"):
+        node = tuple(getattr(node, "__dict__", {}).values())
+    for child in node if isinstance(node, tuple) else ():
+        if (found := _first(kind, child)) is not None:
+            return found
+    return None
 
 
 def cuda_index(device: Device) -> int:

@@ -12,6 +12,7 @@ from typing import Any, ParamSpec, Protocol, TypeVar
 import array_api_compat as compat
 
 from .aliases import Array
+from .libraries import on_their_gpu
 
 Arrays = tuple[Array, ...]
 Arguments = ParamSpec("Arguments")
@@ -96,7 +97,7 @@ def detached(array: Array) -> Array:
 def traceable(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Let `torch.compile` trace a function by running it, and not by reading its bytecode."""
     name = f"{function.__module__}.{function.__qualname__}"
-    TRACEABLE[name] = function
+    TRACEABLE[name] = function = on_their_gpu(function)
 
     @wraps(function)
     def wrapper(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:

@@ -29,6 +29,7 @@ class FitResult(NamedTuple):
     """A `Status` for each problem."""
 
     @property
+    @traceable
     def ok(self) -> Array:
         """Whether each problem's status is ``OK``."""
         return self.status == Status.OK

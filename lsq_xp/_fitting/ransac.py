@@ -37,6 +37,7 @@ class RansacResult(NamedTuple):
     """A `Status` for each problem."""
 
     @property
+    @traceable
     def ok(self) -> Array:
         """Whether each problem's status is ``OK``."""
         return self.status == Status.OK

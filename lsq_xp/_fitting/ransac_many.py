@@ -37,6 +37,7 @@ class RansacManyResult(NamedTuple):
     status: Array
 
     @property
+    @traceable
     def ok(self) -> Array:
         """Whether each slot's status is ``OK``."""
         return self.status == Status.OK

@@ -34,6 +34,7 @@ class LstsqResult(NamedTuple):
     """A `Status` for each problem."""
 
     @property
+    @traceable
     def ok(self) -> Array:
         """Whether each problem's status is ``OK``."""
         return self.status == Status.OK

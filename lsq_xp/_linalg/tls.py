@@ -38,6 +38,7 @@ class TlsResult(NamedTuple):
     """A `Status` for each problem."""
 
     @property
+    @traceable
     def ok(self) -> Array:
         """Whether each problem's status is ``OK``."""
         return self.status == Status.OK

@@ -38,6 +38,7 @@ class SphereParams(NamedTuple):
     anchor: Any
 
     @property
+    @traceable
     def center(self) -> Array:
         """``(..., d)``"""
         return anchored(self, self.origin - self.tilt * self.radius[..., None], slice(None))
