@@ -200,6 +200,7 @@ def hypotheses(
     if not 0 <= float(threshold) < np.inf:
         raise ValueError(f"threshold is {threshold!r}; pass a finite number that is not negative.")
     arrays = [drawing.on_host(f"data[{i}]", each) for i, each in enumerate(data)]
+    drawing.check_row_labels(data, where)
     call = FitCall.open(model, arrays, {}, "omit", passes=1)
     if call.batch:
         raise ValueError(f"The data holds a batch of shape {call.batch}; pass that of one problem.")

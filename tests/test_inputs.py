@@ -1,5 +1,8 @@
 """Data as people hold it gives the result of clean data."""
 
+import sys
+from types import ModuleType, SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import lsq_xp as lx
 from lsq_xp._arrays.inputs import accept
+from lsq_xp._arrays.libraries import memory_of
 from lsq_xp._fitting.call import FitCall
 
 from .support.reference import assert_same_bits, cluttered_plane, noisy_system
@@ -194,3 +198,70 @@ def test_take(xp, index):
     assert_array_equal(
         xp(lx.take, found.params, index).normal, found.params.normal[index], strict=True
     )
+
+
+@pytest.fixture
+def cupy(monkeypatch):
+    """NumPy under CuPy's rules for the current GPU, which it notes whenever `accept` starts."""
+    cupy, blocks = ModuleType("cupy"), [0]
+    cupy.current, cupy.seen = 0, []
+
+    class Device(int):
+        id = property(int)
+
+        def __enter__(self):
+            blocks.append(self)
+            cupy.current = self
+
+        def __exit__(self, *_):
+            blocks.pop()
+            cupy.current = blocks[-1]
+
+    class OnGpu(np.ndarray):
+        device = Device(1)
+
+        def __eq__(self, other):
+            cupy.seen.append(cupy.current)
+            return super().__eq__(other)
+
+    def common_place(arguments):
+        with Device(1):  # As in array-api-compat's asarray.
+            pass
+        cupy.seen.append(cupy.current)
+        return np, "cpu"
+
+    runtime = SimpleNamespace(
+        getDevice=lambda: cupy.current, setDevice=lambda to: setattr(cupy, "current", to)
+    )
+    cupy.ndarray, cupy.cuda = OnGpu, SimpleNamespace(runtime=runtime)
+    monkeypatch.setitem(sys.modules, "cupy", cupy)
+    monkeypatch.setattr("lsq_xp._arrays.inputs._common_place", common_place)
+    return cupy
+
+
+@pytest.mark.parametrize("current", [0, 1, 2])
+def test_a_call_runs_on_the_gpu_of_its_cupy_arrays(cupy, current):
+    a, b = noisy_system()
+    fitted, cupy.current = lx.fit(lx.Plane(), a), current
+    there = a.view(cupy.ndarray)
+    for call in (
+        lambda: lx.lstsq(there, b, rtol=1e-9, weights=[1] * len(b)),
+        lambda: lx.fit(lx.Plane(), a.tolist(), weights=abs(there[:, 0])),
+        lambda: fitted.params._replace(axis=fitted.params.axis.view(cupy.ndarray)).residuals(a),
+        lambda: fitted._replace(status=fitted.status[None].view(cupy.ndarray)).ok,
+        lambda: lx.pad(iter([[[1, 2, 3]], there])),
+        lambda: lx.IncrementalLstsq().update(there, b),
+    ):
+        cupy.seen.clear()
+        call()
+        assert set(cupy.seen) == {1}
+        assert cupy.current == current
+    with pytest.raises(ValueError, match="rows"):
+        lx.tls(there, [1])
+    assert cupy.current == current
+
+
+@pytest.mark.parametrize(("is_hip", "memory"), [(False, "cuda"), (True, "other")])
+def test_cupy_on_rocm_gets_no_cuda_kernels(cupy, is_hip, memory):
+    cupy.cuda.runtime.is_hip = is_hip
+    assert memory_of(cupy, None) == memory

@@ -1,14 +1,16 @@
 """Build a batch from separate problems, and pick problems out of a result."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from numbers import Integral
+from typing import cast
 
 import numpy as np
 
 from .aliases import Array, ArrayLike
 from .inputs import accept
+from .labels import check_items, check_mask, label_taken, read_labels
 from .lazy import any_lazy
-from .libraries import device_of, namespace_of, to_numpy
+from .libraries import device_of, namespace_of, on_their_gpu, to_numpy
 from .tracing import traceable, tracer_for
 from .trees import Tree, arrays_in, is_array, map_arrays
 
@@ -20,7 +22,8 @@ def pad(arrays: Iterable[ArrayLike], /) -> tuple[Array, Array]:
     Parameters
     ----------
     arrays : sequence of arrays
-        One array for each problem, with the rows first. All further axes must agree.
+        One array for each problem, with the rows first. All further axes must agree, in their
+        labels too.
 
     Returns
     -------
@@ -43,11 +46,17 @@ def pad(arrays: Iterable[ArrayLike], /) -> tuple[Array, Array]:
     named = {f"arrays[{i}]": array for i, array in enumerate(arrays)}
     if not named:
         raise ValueError("arrays is empty; pass at least one array.")
+    check_items({name: read_labels(name, array) for name, array in named.items()})
     if any_lazy(named.values()):
         from .chunks import padded, without_rows
 
         example, _ = pad([without_rows(*each) for each in named.items()])
         return padded(named, example.dtype)
+    return _padded(named)
+
+
+@on_their_gpu
+def _padded(named: Mapping[str, ArrayLike]) -> tuple[Array, Array]:
     inputs = accept(named, allow_complex=True)
     xp, device = inputs.xp, inputs.device
     arguments = list(inputs.arguments.values())
@@ -106,21 +115,27 @@ def take(result: Tree, index: int | slice | ArrayLike, /) -> Tree:
         raise TypeError("index is a Dask array, but decides the shape; pass index.compute().")
     if is_array(index) and tracer_for([index]):
         # Its values cannot be read, so the framework's own rules for indexing apply.
-        return map_arrays(lambda array: array[index], result)
+        return _taken(result, lambda array: array[index], None)
     message = (
         f"index is {index!r}; pass an int, a slice, ints or a boolean mask for {count} problems."
     )
     if isinstance(index, bool | tuple) or index is None:
         raise TypeError(message)
+    check_mask(result, index)
     try:
         on_host = is_array(index) and not isinstance(index, Integral) and hasattr(index, "device")
         chosen = np.arange(count)[to_numpy(index) if on_host else index]
     except IndexError:
         raise ValueError(message) from None
     if any_lazy(arrays):
-        return map_arrays(lambda array: array[chosen], result)
+        return _taken(result, lambda array: array[chosen], chosen)
     flat = xp.asarray(np.ravel(chosen).tolist() or [0], device=device_of(arrays[0]))[: chosen.size]
-    return map_arrays(
-        lambda array: xp.reshape(xp.take(array, flat, axis=0), chosen.shape + array.shape[1:]),
+    return _taken(
         result,
+        lambda array: xp.reshape(xp.take(array, flat, axis=0), chosen.shape + array.shape[1:]),
+        chosen,
     )
+
+
+def _taken(result: Tree, pick: Callable[[Array], Array], chosen: Array | None) -> Tree:
+    return cast(Tree, label_taken(map_arrays(pick, result), result, chosen))

@@ -16,6 +16,7 @@ from dask.highlevelgraph import HighLevelGraph
 
 from .aliases import Array, ArrayLike, DType
 from .inputs import Argument, Inputs, read_argument
+from .labels import Labels, label_result
 from .lazy import call_on_blocks
 from .libraries import NUMPY, library_name, namespace_of
 from .options import Fuse, current_fuse, on_this_thread, options
@@ -39,6 +40,8 @@ class Chunks:
     batch_axes: int
     cut_rows: tuple[str, int] | None
     """The name and row axis of an argument whose rows are in several chunks, if there is one."""
+    labels: Labels
+    """Blocks have none, so these go on the lazy result."""
 
     @classmethod
     def of(
@@ -56,6 +59,9 @@ class Chunks:
                 check_matrix(arguments[name])
         if row_axes:
             common_rows(inputs, row_axes)
+        labels = Labels.of(inputs.labels, row_axes)
+        if not columns_of:
+            labels.check_coordinates()
         row_axes = {"weights": -1, "where": -1, **row_axes}
         counts = {name: own_axes.get(name, -row_axes.get(name, 0)) for name in given}
         shapes = {name: argument.array.shape for name, argument in arguments.items()}
@@ -86,7 +92,7 @@ class Chunks:
             arrays[name] = array.rechunk(whole)[(None,) * (len(axes[name]) - array.ndim)]
         pairs = (each for name in arrays for each in (arrays[name], axes[name]))
         arrays = dict(zip(arrays, da.core.unify_chunks(*pairs, warn=False)[1], strict=True))
-        return cls(arrays, axes, scalars, frozenset(own_axes), batch_axes, cut_rows)
+        return cls(arrays, axes, scalars, frozenset(own_axes), batch_axes, cut_rows, labels)
 
     def require_whole_rows(self, call: str) -> Self:
         if self.cut_rows:
@@ -184,7 +190,8 @@ class Chunks:
                 getitem, (*axes, *own), blocks, axes, number, None, new_axes=own, meta=meta
             )
 
-        return with_arrays(example, (field(*each) for each in enumerate(arrays_in(example))))
+        result = with_arrays(example, (field(*each) for each in enumerate(arrays_in(example))))
+        return label_result(result, self.labels, self.batch_axes)
 
 
 def padded(arrays: Mapping[str, ArrayLike], dtype: DType) -> tuple[Array, Array]:

@@ -9,6 +9,7 @@ import array_api_compat as compat
 import numpy as np
 
 from .aliases import Array, ArrayLike, Device, DType, Namespace
+from .labels import Axes, read_labels
 from .libraries import (
     NUMPY,
     device_of,
@@ -46,8 +47,7 @@ class Argument:
     """It was a list or a scalar, and goes to the library and device of the others."""
     hidden: Array | None = None
     """The mask of a masked array."""
-    labels: Sequence[Any] = ()
-    """The index of each axis of a pandas object."""
+    labels: Axes = ()
     lost: Array | None = None
     """What rounding to float32 took away, on a device without float64."""
 
@@ -64,6 +64,11 @@ class Inputs:
     tracer: Tracer | None = None
     coarse_eps: float = 0.0
     """The eps of a matrix or of points that came in a narrower dtype than `dtype`, else zero."""
+
+    @property
+    def labels(self) -> dict[str, Axes]:
+        """Of the arguments that have any."""
+        return {name: each.labels for name, each in self.arguments.items() if each.labels}
 
     def wants_gradients(self, *trees: Any) -> bool:
         return self.tracer is not None and self.tracer.may_differentiate(arrays_in(trees))
@@ -145,8 +150,7 @@ def read_argument(name: str, value: ArrayLike) -> Argument:
         return Argument(name, np.asarray(value), hidden=hidden)
     pandas = sys.modules.get("pandas")
     if pandas and isinstance(value, pandas.DataFrame | pandas.Series | pandas.Index):
-        labels = () if isinstance(value, pandas.Index) else value.axes
-        return Argument(name, _from_pandas(value), labels=labels)
+        return Argument(name, _from_pandas(value), labels=read_labels(name, value))
     if not isinstance(value, np.generic) and compat.is_array_api_obj(value):
         if compat.is_dask_array(value):
             raise TypeError(f"{name} is a Dask array; pass {name}.compute().")
@@ -160,6 +164,7 @@ def read_argument(name: str, value: ArrayLike) -> Argument:
             "mask that it returns as where."
         ) from error
     argument.follows = isinstance(value, np.generic) or not hasattr(value, "__array__")
+    argument.labels = read_labels(name, value)
     return argument
 
 

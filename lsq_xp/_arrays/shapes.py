@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from .aliases import Array, Namespace
 from .checks import check_choice
 from .inputs import Argument, Inputs
+from .labels import Labels
 from .libraries import device_of
 from .trees import Tree, arrays_in, map_arrays
 
@@ -41,7 +41,13 @@ def check_unmasked(inputs: Inputs, *names: str) -> None:
 
 
 def common_rows(inputs: Inputs, row_axes: Mapping[str, int]) -> int:
-    """The number of rows, given the (negative) row axis of each data argument."""
+    """The number of rows, given the (negative) row axis of each data argument.
+
+    It also checks that all the arguments' labels agree.
+    """
+    # Labels come first, as they tell why a transposed array has the wrong shape.
+    if labels := inputs.labels:
+        Labels.of(labels, row_axes)
     arguments = inputs.arguments
     axes = dict(row_axes)
     for name in ("weights", "where"):
@@ -61,23 +67,7 @@ def common_rows(inputs: Inputs, row_axes: Mapping[str, int]) -> int:
                 f"{name} has shape {shape}, but {first.name} of shape {tuple(first.array.shape)} "
                 f"has {rows} rows; pass {name} of shape {wanted}.{hint}"
             )
-
-    labelled = [argument for argument in (first, *others) if argument.labels]
-    _check_labels({each.name: each.labels[axes[each.name]] for each in labelled})
-    # A table whose columns are the rows has the batch as its index.
-    _check_labels(
-        {a.name: a.labels[0] for a in labelled if len(a.labels) == 2 and axes[a.name] == -1}
-    )
     return rows
-
-
-def _check_labels(indexes: Mapping[str, Any]) -> None:
-    for (name, index), (other, its) in pairwise(indexes.items()):
-        if not index.equals(its):
-            raise ValueError(
-                f"{name} and {other} have different pandas indexes; align them with reindex, or "
-                f"pass {other}.to_numpy() to pair them by position."
-            )
 
 
 def weights_and_where(

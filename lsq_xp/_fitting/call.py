@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from .._arrays.aliases import Array, ArrayLike
 from .._arrays.inputs import Inputs, accept
+from .._arrays.labels import Labels, label_result
 from .._arrays.shapes import (
     Shape,
     check_unmasked,
@@ -21,6 +22,7 @@ from .._engine import on_values
 from .._kernels.rows import Selection
 from .._linalg.frame import Data
 from .._models.data import (
+    data_labels,
     find_anchor,
     flat_data,
     flat_losses,
@@ -44,6 +46,7 @@ class FitCall:
     selection: Selection
     threshold: Array | None
     anchor: Array | None
+    labels: Labels
 
     @classmethod
     def open(
@@ -87,6 +90,7 @@ class FitCall:
             selection,
             threshold,
             anchor,
+            data_labels(inputs.labels, wanted),
         )
 
     def solve(self, solve: Callable[..., Any], *arguments: Any) -> Any:
@@ -104,7 +108,8 @@ class FitCall:
             anchor = xp.broadcast_to(anchor, (*batch, self.anchor.shape[1]))
             params = result.params._replace(anchor=xp.asarray(anchor, copy=True))
             result = result._replace(params=params)
-        return self.inputs.give_back(unflatten(xp, result, self.batch))
+        result = self.inputs.give_back(unflatten(xp, result, self.batch))
+        return label_result(result, self.labels, len(self.batch))
 
 
 def check_model(model: Any, count: int) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 
 from .._arrays.aliases import Array, ArrayLike
 from .._arrays.inputs import accept
+from .._arrays.labels import Labels, read_labels
 from .._arrays.libraries import dtype_name, to_numpy
 from .._arrays.status import Status, has_no_answer
 from .._arrays.trees import map_arrays
@@ -66,6 +67,13 @@ def only_rows(data: Sequence[Array], rows: Array) -> list[Array]:
     return [each[rows] if each.ndim else each for each in data]
 
 
+def check_row_labels(data: Sequence[ArrayLike], where: ArrayLike | None) -> None:
+    """Raise if the labels of one problem's rows disagree."""
+    given = {f"data[{i}]": each for i, each in enumerate(data)} | {"where": where}
+    rows = {name: read_labels(name, each)[:1] for name, each in given.items()}
+    Labels.of(rows, dict.fromkeys(rows, -1))
+
+
 def problem_of(result: Any, data: Sequence[ArrayLike], where: ArrayLike | None) -> Problem:
     params = getattr(result, "params", result)
     if not (isinstance(params, tuple) and hasattr(params, "residuals")):
@@ -83,9 +91,12 @@ def problem_of(result: Any, data: Sequence[ArrayLike], where: ArrayLike | None) 
     if has_no_answer(status):
         raise ValueError(f"result is {Status.name(status)}; pass a fit that has an answer.")
     params = map_arrays(to_numpy, params)
+    check_row_labels(data, where)
     arrays = [on_host(f"data[{i}]", each) for i, each in enumerate(data)]
     try:
-        residuals = params.residuals(*arrays)
+        # Labelled data goes in as it is, for the params to check its columns.
+        pairs = zip(data, arrays, strict=True)
+        residuals = params.residuals(*(x if read_labels("data", x) else its for x, its in pairs))
     except TypeError as error:
         raise TypeError(f"There are {len(data)} data arguments; pass those of the fit.") from error
     if residuals.ndim != 1:

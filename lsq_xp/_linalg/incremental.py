@@ -1,13 +1,13 @@
 """Least squares on rows that arrive in chunks."""
 
-from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain, zip_longest
 from typing import Literal
 
 from .._arrays.aliases import ArrayLike
 from .._arrays.checks import check_flag, check_fraction
-from .._arrays.libraries import device_of, library_name, namespace_of
+from .._arrays.labels import Labels, read_labels
+from .._arrays.libraries import device_of, library_name, namespace_of, on_their_gpu
 from .digest import Digest, lstsq_of_digest, merged
 from .lstsq import LstsqResult
 from .reduction import carried
@@ -34,9 +34,9 @@ class IncrementalLstsq:
     """
 
     _levels: tuple[tuple[Digest, ...], ...] = ()
-    _names: tuple[list[Hashable], list[Hashable]] = ([], [])
-    """Of the columns of `a` and `b`, where they were data frames."""
+    _labels: Labels = field(default_factory=Labels)
 
+    @on_their_gpu
     def update(
         self,
         a: ArrayLike,
@@ -62,9 +62,12 @@ class IncrementalLstsq:
         array([2.])
         """
         digest = Digest.of(a, b, weights=weights, where=where, nan_policy=nan_policy)
-        names = list(getattr(a, "columns", [])), list(getattr(b, "columns", []))
-        return self.merge(IncrementalLstsq(((digest,),), names))
+        given = {"a": a, "b": b, "weights": weights, "where": where}
+        labels = {name: read_labels(name, value) for name, value in given.items()}
+        row_axes = {"a": -2, "b": -2 if digest.b_is_matrix else -1}
+        return self.merge(IncrementalLstsq(((digest,),), Labels.of(labels, row_axes)))
 
+    @on_their_gpu
     def merge(self, other: "IncrementalLstsq", /) -> "IncrementalLstsq":
         """Return one that has seen the rows of both. The order changes only rounding.
 
@@ -85,16 +88,11 @@ class IncrementalLstsq:
                 f"The new rows have {theirs}, but the earlier ones had {ours}; pass chunks that "
                 "differ only in their rows."
             )
-        for earlier, later in zip(self._names, other._names, strict=True):
-            if earlier and later and earlier != later:
-                raise ValueError(
-                    f"The new rows have the columns {later}, but the earlier ones had {earlier}; "
-                    "pass the same columns in the same order."
-                )
-        names = self._names[0] or other._names[0], self._names[1] or other._names[1]
+        labels = self._labels.joined(other._labels)
         pairs = zip_longest(self._levels, other._levels, fillvalue=())
-        return IncrementalLstsq(carried([old + new for old, new in pairs], merged, _BASE), names)
+        return IncrementalLstsq(carried([old + new for old, new in pairs], merged, _BASE), labels)
 
+    @on_their_gpu
     def solve(
         self, *, ridge: ArrayLike = 0.0, rtol: float | None = None, scale_columns: bool = True
     ) -> LstsqResult:
@@ -115,6 +113,7 @@ class IncrementalLstsq:
         scale_columns = check_flag("scale_columns", scale_columns)
         if not self._levels:
             raise ValueError("There are no rows yet; call solve on what update returns.")
+        Labels.of({"ridge": read_labels("ridge", ridge)}, {}, self._labels)
         digest = merged(list(chain(*self._levels)))
         found = lstsq_of_digest(digest, ridge=ridge, rtol=rtol, scale_columns=scale_columns)
         return LstsqResult(*found)

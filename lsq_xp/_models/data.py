@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from .._arrays.aliases import Array, Namespace
 from .._arrays.inputs import Inputs
+from .._arrays.labels import Axes, Labels
 from .._arrays.shapes import Shape, check_matrix, common_batch, common_rows, flatten
 from .._arrays.trees import count_problems
 from .._kernels.rows import Selection
@@ -29,6 +30,17 @@ def rows_and_batch(
         arguments[name].array = inputs.xp.broadcast_to(arguments[name].array, (rows,))
     batches = {name: arguments[name].array.shape[:axis] for name, axis in row_axes.items()}
     return rows, common_batch(inputs, {**batches, **others})
+
+
+def data_labels(
+    labels: Mapping[str, Axes], wanted: Mapping[str, Input], earlier: Labels | None = None
+) -> Labels:
+    """The labels of a model's data. They must agree with those of an `earlier` fit."""
+    if not any(labels.values()):
+        return Labels()
+    found = Labels.of(labels, {name: -1 - it.axes for name, it in wanted.items()}, earlier)
+    found.check_coordinates()
+    return found
 
 
 def hidden_rows(inputs: Inputs, wanted: Mapping[str, Input]) -> list[Array]:

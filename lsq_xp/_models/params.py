@@ -10,6 +10,7 @@ from typing import Any
 
 from .._arrays.aliases import Array, ArrayLike, Namespace
 from .._arrays.inputs import Inputs, accept
+from .._arrays.labels import batch_of, labels_of, read_labels, without_labels
 from .._arrays.lazy import any_lazy
 from .._arrays.libraries import quietly
 from .._arrays.shapes import flatten, unflatten, with_a_row
@@ -21,7 +22,7 @@ from .._kernels.rows import Selection
 from .._linalg.frame import Data
 from .._linalg.implicit import without_spread
 from .chunked import over_rows
-from .data import flat_data, flat_losses, from_anchor, hidden_rows, rows_and_batch
+from .data import data_labels, flat_data, flat_losses, from_anchor, hidden_rows, rows_and_batch
 from .protocol import Input
 
 Formula = Callable[[Namespace, Any, Data], Column]
@@ -79,7 +80,10 @@ def evaluate(
 
     A formula that `predicts` one of the data's columns says which.
     """
-    params = without_spread(params)
+    labels = {name: read_labels(name, x) for name, x in zip(wanted, data, strict=True)}
+    data_labels(labels, wanted, labels_of(params).for_batch(batch_of(params)))
+    # Kernels are kept by the type of their params.
+    params = without_spread(without_labels(params))
     if any_lazy((params.anchor, *data)):
         again = partial(evaluate, formula, width=width, predicts=predicts, is_distance=is_distance)
         return over_rows(again, params, wanted, data, predicts is not None and width is None)
@@ -92,7 +96,7 @@ def evaluate(
             first.array, first.lost = (
                 x if x is None else x[None] for x in (first.array, first.lost)
             )
-        own_batch = tuple(params.anchor.shape[:-1])
+        own_batch = batch_of(params)
         rows, batch = rows_and_batch(inputs, wanted, {"params": own_batch})
         for argument in [inputs.arguments[name] for name, it in wanted.items() if it.axes]:
             if width is not None and argument.array.shape[-1] != width:
