@@ -100,6 +100,8 @@ def test_mixed_units(xp, dtype, spread):
 @pytest.mark.parametrize("copied", [[0], [2], [0, 2], [1, 2]])
 def test_mixed_units_with_copied_columns(xp, power, copied):
     a, b = whole_numbers()
+    # Without a signal of its own, the smallest column would be rounding residue.
+    b += a[:, 0]
     mixing = np.column_stack([np.eye(3), 3 * np.eye(3)[:, copied]])
     assert_solves(xp, a * 2.0 ** np.array([-power, 0, power]), b, 1e-11, mixing=mixing)
 

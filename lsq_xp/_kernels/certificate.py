@@ -1,25 +1,42 @@
 """The fast least-squares solve, and the proof that its answer can be trusted (column form)."""
 
+import math
 from collections.abc import Sequence
 from functools import reduce
 from typing import NamedTuple
 
 from . import Column, Namespace, Value
 from .gram_schmidt import Orthogonalised
-from .rows import all_of, dot, highest
+from .rows import all_of, dot, highest, total
 from .triangular import back_substitute
 
 # Beyond this condition number, weighted problems may need their heavy rows eliminated first.
 _WEIGHTED_CONDITION = 1e4
 # The careful solve calls a column dependent when it is within a few roundings of the others.
 _ROUNDINGS = 16
+# A column of rounding residue has no entry above the first, beside one that reaches the second.
+FAINT, LOUD = 1e-9, 0.01
+
+
+class Bulk(NamedTuple):
+    """What relates the length of a weighted column to the size of its entries."""
+
+    weight: Value
+    """That of all the rows in use, or more."""
+    lightest: Value
 
 
 class RankRule(NamedTuple):
-    """What the caller said about deciding the rank."""
+    """How the rank is decided."""
 
     rtol: Value | None = None
     scale_columns: bool = True
+    coarse_eps: float = 0.0
+    """The eps of data that came in a narrower dtype than it is solved in, else zero."""
+    finds_residue: bool = False
+    """Whether to look for columns of rounding residue. They must be in the caller's units."""
+    bulk: Bulk | None = None
+    """Needed for that, unless the columns hold the rows themselves, with no weights."""
 
 
 class Solved(NamedTuple):
@@ -42,9 +59,19 @@ def condition_limit(eps: float, weighted: bool) -> float:
     return min(float(eps**-0.5), _WEIGHTED_CONDITION if weighted else float("inf"))
 
 
-def offset_rounding(eps: float, offset: Value, constant_length: Value) -> Value:
+def offset_rounding(eps: float, coarse: float, offset: Value, constant_length: Value) -> Value:
     """How far a centred column must stay from the others, given the `offset` that it once had."""
-    return _ROUNDINGS * eps * offset * constant_length
+    return (_ROUNDINGS * eps + coarse) * offset * constant_length
+
+
+def coarse_rounding(coarse_eps: float, size: int) -> float:
+    """A little more than the careful solve allows for the rounding of narrow data."""
+    return 0.55 * math.sqrt(size) * coarse_eps
+
+
+def rules_out_residue(least: Value, greatest: Value, bulk: Bulk) -> Value:
+    """Given the extremes of the columns' squared lengths. The factors of 2 allow for rounding."""
+    return (least > 2 * FAINT**2 * bulk.weight) | (greatest < LOUD**2 / 2 * bulk.lightest)
 
 
 def has_full_rank(
@@ -65,17 +92,24 @@ def has_full_rank(
     lengths = [xp.sqrt(square) for square in squares]
     if not rule.scale_columns:
         lengths = [reduce(xp.maximum, lengths)] * size
-    margin = 1 / condition_limit(eps, weighted)
+    coarse = coarse_rounding(rule.coarse_eps, size)
+    margin = 1 / condition_limit(eps, weighted) + coarse
     if rule.rtol is not None:
         margin = margin + rule.rtol * 2 * size**0.5
     slack = [length * margin for length in lengths]
     if offsets is not None:
         pairs = zip(slack, offsets, strict=True)
-        slack = [s + offset_rounding(eps, xp.abs(offset), lengths[0]) for s, offset in pairs]
+        slack = [s + offset_rounding(eps, coarse, xp.abs(at), lengths[0]) for s, at in pairs]
     worst = [[-xp.abs(multiple) for multiple in found.multiples[k]] for k in range(size)]
     row_sums = back_substitute(worst, [1.0 / xp.sqrt(square) for square in found.squares[:size]])
     bounds = [s * row_sum for s, row_sum in zip(slack, row_sums, strict=True)]
-    return all_of([dot(bounds, bounds) < 1.0, *(in_range(xp, square) for square in squares)])
+    # NaN in any square carries through to both.
+    least, greatest = reduce(xp.minimum, squares), reduce(xp.maximum, squares)
+    proofs = [dot(bounds, bounds) < 1.0, in_range(xp, least), in_range(xp, greatest)]
+    if rule.finds_residue and size > 1:
+        bulk = rule.bulk or Bulk(total(xp, xp.ones_like(found.vectors[0])), 1.0)
+        proofs.append(rules_out_residue(least, greatest, bulk))
+    return all_of(proofs)
 
 
 def solve(

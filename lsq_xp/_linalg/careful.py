@@ -3,22 +3,23 @@
 It works on exactly rescaled data in the widest dtype, and shrinks the rows to an R factor first.
 """
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from .._arrays.aliases import Array, Namespace
 from .._arrays.status import Status, first_status
 from .._arrays.trees import where_problems
 from .._engine import Engine
 from .._kernels.householder import made_regular, solve_stiff
-from .._kernels.matrices import adjoint, identity_like, lengths, or_one, peaks, squares
+from .._kernels.matrices import adjoint, identity_like, lengths, or_one, peaks, positions, squares
 from .._kernels.triangular import invert_upper, solve_upper
 from .native import r_alone
-from .rank import RowSpace, Yardstick, row_space, shortest, yardstick
+from .rank import RowSpace, Yardstick, arithmetic_noise, row_space, shortest, yardstick
 from .reduction import Reduced, by_householder, reduce_slabs
 from .refinement import refine
+from .residue import suspects_of
 from .scaled import Survey, penalties, scaled_slabs, survey, weighted_slabs
 from .stiff import reduce_stiff
-from .system import Solution, System, slab_size, zero_roots
+from .system import Solution, Suspects, System, redo_singly, slab_size, zero_roots
 
 # Plain Householder loses up to the ratio of the weights. That is always acceptable below the first
 # of these, and below the second unless the problem is ill conditioned as well.
@@ -26,6 +27,8 @@ _SIMILAR_WEIGHTS, _STIFF_WEIGHTS = 2**10, 2**20
 _ILL_CONDITIONED = 1e4
 # The weights are to blame for a condition number that falls by this factor without them.
 _BLAME = 16
+# A suspect column stays if its coefficient exceeds so many standard errors.
+_SIGNIFICANT = 5
 # About so many arrays of a slab's size are alive at once.
 COPIES = 8
 
@@ -49,8 +52,78 @@ def solve_carefully(engine: Engine, system: System) -> Solution:
 
 
 def _solve_batch(engine: Engine, system: System) -> Solution:
+    xp, units = engine.xp, survey(engine, system)
+    solution = _solve_surveyed(engine, system, units)
+    suspects = suspects_of(engine, system, units.a_peaks)
+    if suspects is None:
+        return solution
+    doubtful = xp.any(suspects.columns, axis=1) & _is_sound(xp, units)
+    system = system._replace(suspects=suspects)
+    return engine.redo(doubtful, solution, _without_residue, system, units, solution)
+
+
+def _is_sound(xp: Namespace, units: Survey) -> Array:
+    return (units.status == Status.OK) & xp.any(units.finite_sides, axis=1)
+
+
+class _Evidence(NamedTuple):
+    """From a solve without the ridge, as the rank is that of the data."""
+
+    rss: Array
+    noise: Array
+    """(problems, sides): a residual's standard deviation. Infinite with no rows to spare."""
+    scores: Array
+    """(problems, columns, sides): in standard errors for the suspects left, else infinite."""
+
+
+def _evidence(engine: Engine, system: System, units: Survey) -> _Evidence:
+    xp, (columns, rows) = engine.xp, cast(Suspects, system.suspects)
+    reduced = reduce_slabs(xp, weighted_slabs(engine, system, units))
+    answer = _answer(engine, system._replace(ridge=None), units, reduced)
+    spare = (xp.astype(rows, answer.rss.dtype) - xp.astype(answer.rank, answer.rss.dtype))[:, None]
+    # An exact fit leaves only our own rounding, which is no evidence for a column.
+    sides = xp.sqrt((squares(xp, reduced.c, 1) + reduced.rest) / units.weight_ratio[:, None])
+    noise = xp.maximum(xp.sqrt(answer.rss / spare), arithmetic_noise(xp, sides) * sides)
+    noise = xp.where(spare > 0, noise, xp.inf)
+    scores = xp.abs(answer.x) / lengths(xp, answer.root, 2)[:, :, None] / noise[:, None, :]
+    left = columns if units.dropped is None else columns & ~units.dropped
+    scores = xp.where(left[:, :, None], xp.where(scores > 0, scores, 0.0), xp.inf)
+    return _Evidence(answer.rss, noise, scores)
+
+
+def _without_residue(engine: Engine, system: System, units: Survey, whole: Solution) -> Solution:
+    """Each side decides for itself. Most need no suspect or all, and so share a factorisation."""
+    xp, bare = engine.xp, units._replace(dropped=cast(Suspects, system.suspects).columns)
+    rss, noise, scores = _evidence(engine, system, units)
+    # No suspect can be significant if all together explain less than one would have to.
+    needs_none = _evidence(engine, system, bare).rss - rss <= (_SIGNIFICANT * noise) ** 2
+    needs_all = xp.all(scores > _SIGNIFICANT, axis=1)
+    solution = _solve_surveyed(engine, system, bare)
+    # A root is that of a single side.
+    chosen = needs_none[:, 0] if system.root_dtype else needs_none
+    solution = where_problems(xp, chosen, solution, whole)
+    return redo_singly(engine, ~(needs_none | needs_all), solution, _drop_in_turn, system)
+
+
+def _drop_in_turn(engine: Engine, system: System) -> Solution:
+    """The weakest goes first, as two that carry one signal each look idle beside the other."""
+    return engine.in_batches(COPIES * slab_size(engine, system), _drop_in_batch, system)
+
+
+def _drop_in_batch(engine: Engine, system: System) -> Solution:
+    xp, units = engine.xp, survey(engine, system)
+    dropped = xp.zeros_like(units.a_peaks, dtype=xp.bool)
+    while True:
+        scores = _evidence(engine, system, units._replace(dropped=dropped)).scores[:, :, 0]
+        is_weakest = positions(xp, scores, 1) == xp.argmin(scores, axis=1, keepdims=True)
+        going = is_weakest & (scores <= _SIGNIFICANT)
+        if not xp.any(going):
+            return _solve_surveyed(engine, system, units._replace(dropped=dropped))
+        dropped = dropped | going
+
+
+def _solve_surveyed(engine: Engine, system: System, units: Survey) -> Solution:
     xp, size = engine.xp, system.a.shape[2]
-    units = survey(engine, system)
     shape, real = units.finite_sides.shape, engine.real_dtype
     found: tuple[Array, ...] = (
         xp.full((*shape, size), xp.nan, dtype=engine.dtype, device=engine.device),
@@ -59,7 +132,7 @@ def _solve_batch(engine: Engine, system: System) -> Solution:
     )
     if system.root_dtype:
         found += (zero_roots(engine, system),)
-    sound = (units.status == Status.OK) & xp.any(units.finite_sides, axis=1)
+    sound = _is_sound(xp, units)
     x, rss, rank, *root = engine.redo(sound, found, _solve_sound, system, units)
 
     deficient = rank < size if system.ridge is None else (rank < size) & (system.ridge == 0)
@@ -83,13 +156,7 @@ def _solve_sound(engine: Engine, system: System, units: Survey) -> tuple[Array, 
     if size == 0:
         x, rss, rank = reduced.c, reduced.rest, xp.zeros_like(units.status)
     else:
-        answer = _solve_reduced(engine, system, units, reduced)
-        if system.selection.weights is not None:
-            ill = (answer.rank < size) | (answer.condition > _ILL_CONDITIONED)
-            stiff = (units.weight_ratio > _STIFF_WEIGHTS) | (
-                ill & (units.weight_ratio > _SIMILAR_WEIGHTS)
-            )
-            answer = engine.redo(stiff, answer, _solve_stiff, system, units, reduced.r)
+        answer = _answer(engine, system, units, reduced)
         x, rss, rank = answer.x, answer.rss, answer.rank
         # Data that is narrower than the arithmetic has had twice its precision already.
         if system.refine and engine.widest_dtype == engine.dtype:
@@ -104,6 +171,15 @@ def _solve_sound(engine: Engine, system: System, units: Survey) -> tuple[Array, 
         return found
     root = _triangular_root(xp, answer.root, units)
     return *found, xp.astype(root, getattr(xp, system.root_dtype))
+
+
+def _answer(engine: Engine, system: System, units: Survey, reduced: Reduced) -> _Answer:
+    answer = _solve_reduced(engine, system, units, reduced)
+    if system.selection.weights is None:
+        return answer
+    ill = (answer.rank < system.a.shape[2]) | (answer.condition > _ILL_CONDITIONED)
+    stiff = (units.weight_ratio > _STIFF_WEIGHTS) | (ill & (units.weight_ratio > _SIMILAR_WEIGHTS))
+    return engine.redo(stiff, answer, _solve_stiff, system, units, reduced.r)
 
 
 def _triangular_root(xp: Namespace, root: Array, units: Survey) -> Array:

@@ -13,15 +13,17 @@ from typing import Any, NamedTuple, Self
 from .._arrays.aliases import Array, ArrayLike, Namespace
 from .._arrays.inputs import Inputs, accept
 from .._arrays.libraries import device_of, dtype_name, namespace_of, quietly, real_dtype
-from .._arrays.shapes import Shape, check_unmasked, omits, with_a_row
+from .._arrays.shapes import Shape, check_unmasked, flatten, omits, with_a_row
 from .._arrays.trees import count_problems, map_arrays
 from .._engine import Engine, on_values
-from .._kernels.certificate import RankRule
+from .._kernels.certificate import FAINT, RankRule
+from .._kernels.matrices import peaks
 from .._kernels.rows import Selection
 from .careful import solve_carefully
 from .condensed import condense, condense_carefully, without_noise
+from .residue import Census, census_unless
 from .sides import Sides
-from .system import System, rows_used
+from .system import Suspects, System, rows_used
 
 # The weights of a class lie within a factor of two to this power, which a plain QR takes well.
 _CLASS_BITS = 12
@@ -42,8 +44,10 @@ class Digest:
     """By the power of two that is their weight. They are in the widest dtype."""
     invalid: Array
     """Whether a problem has met a bad weight."""
+    census: Census
     rows: int
     dtype: str
+    coarse_eps: float
     b_is_matrix: bool
 
     @classmethod
@@ -67,12 +71,13 @@ class Digest:
             _, rows, size = sides.a.shape
             (a, b), selection = with_a_row(inputs.xp, (sides.a, sides.b), sides.selection)
             system, shrink = System(a, b, selection), 2.0 ** -_headroom(rows)
-            found, invalid = on_values(
-                inputs, rows * (size + 1), _by_class, system, shrink, sides=b.shape[2]
+            found, *shared = on_values(
+                inputs, rows * (size + 1), _digested, system, shrink, sides=b.shape[2]
             )
             factors = {power: _restore(inputs, sides, *each) for power, each in found.items()}
-            invalid = inputs.give_back(sides.restore_shared(invalid))
-            return cls(factors, invalid, rows, dtype_name(a.dtype), sides.b_is_matrix)
+            invalid, census = inputs.give_back(map_arrays(sides.restore_shared, tuple(shared)))
+            dtype = dtype_name(a.dtype)
+            return cls(factors, invalid, census, rows, dtype, inputs.coarse_eps, sides.b_is_matrix)
 
     @property
     def example(self) -> Factor:
@@ -108,7 +113,9 @@ def merged(digests: Sequence[Digest]) -> Digest:
         powers = {power for digest in digests for power in digest.factors}
         factors = {power: merged_class(power) for power in powers}
     invalid = reduce(xp.logical_or, (digest.invalid for digest in digests))
-    return replace(first, factors=factors, invalid=invalid, rows=rows)
+    census = reduce(lambda one, other: one.merged(xp, other), (each.census for each in digests))
+    coarse_eps = max(digest.coarse_eps for digest in digests)
+    return Digest(factors, invalid, census, rows, first.dtype, coarse_eps, first.b_is_matrix)
 
 
 def lstsq_of_digest(digest: Digest, /, *, ridge: ArrayLike = 0.0, **rule: Any) -> tuple[Array, ...]:
@@ -130,7 +137,9 @@ def solve_digest(
     """The result of `solve`, a named tuple with an ``rss``, in the caller's shapes."""
     with quietly():
         a, b, weights, excess = _as_rows(digest)
-        inputs = accept({"a": a, "b": b}, {"weights": weights, "ridge": ridge}, allow_complex=True)
+        suspects = digest.census.suspects(namespace_of(digest.invalid))
+        extras = {"weights": weights, "ridge": ridge, **suspects._asdict()}
+        inputs = accept({"a": a, "b": b}, extras, allow_complex=True)
         _check_untraced(inputs)
         check_unmasked(inputs, "ridge")
         xp, real = inputs.xp, real_dtype(inputs.xp, inputs.dtype)
@@ -141,8 +150,12 @@ def solve_digest(
         cutoff = None if rtol is None else xp.full((1,), rtol, dtype=real, device=inputs.device)
         rule = RankRule(cutoff, scale_columns)
         system = System(sides.a, sides.b, sides.selection, rule, sides.ridge)
+        if rtol is None:
+            columns = flatten(xp, inputs.arguments["columns"].array != 0, sides.own_batch, 1)
+            rows = flatten(xp, inputs.arguments["rows"].array, sides.own_batch, 0)
+            system = system._replace(suspects=Suspects(columns, rows))
         # Ranks and ties are judged by the precision that the data came in.
-        inputs = replace(inputs, dtype=getattr(xp, digest.dtype))
+        inputs = replace(inputs, dtype=getattr(xp, digest.dtype), coarse_eps=digest.coarse_eps)
         found = on_values(inputs, 0, _over_own_classes, system, solve, sides=sides.b.shape[2])
         return inputs.give_back(sides.restore(found._replace(rss=found.rss * excess)))
 
@@ -173,6 +186,13 @@ def _restore(inputs: Inputs, sides: Sides, a: Array, b: Array) -> Factor:
 def _stacked(xp: Namespace, factors: Sequence[Factor]) -> Factor:
     a, b = zip(*factors, strict=True)
     return Factor(xp.concat(xp.broadcast_arrays(*a), axis=-2), xp.concat(b, axis=-1))
+
+
+def _digested(engine: Engine, system: System, shrink: float) -> tuple[Any, Array, Census]:
+    xp, (factors, invalid) = engine.xp, _by_class(engine, system, shrink)
+    # A factor is no larger than its rows were, so it usually clears them without another pass.
+    sizes = reduce(xp.maximum, (peaks(xp, a, 1) for a, _ in factors.values()))
+    return factors, invalid, census_unless(engine, xp.all(sizes > FAINT, axis=1), system)
 
 
 def _by_class(engine: Engine, system: System, shrink: float) -> tuple[dict[int, Any], Array]:

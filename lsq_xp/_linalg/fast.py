@@ -11,6 +11,7 @@ from .._kernels.matrices import identity_like
 from .._kernels.rows import Selection, dot, rows_in_use, select, total, weigh, weigh_side
 from .._kernels.triangular import invert_rows
 from .reduction import condense_columns, then_finish
+from .residue import bulk_in_columns, bulk_of
 from .system import Attempt, Solution, System, full_rank
 
 
@@ -42,6 +43,18 @@ def _solve(
     return Solution(x, rss, list(ranks), list(statuses), root), certified
 
 
+def _solve_weighted(
+    xp: Namespace,
+    rule: RankRule,
+    wants_root: bool,
+    a: list[Column],
+    b: list[Column],
+    selection: Selection,
+) -> Attempt:
+    rule = rule._replace(bulk=bulk_in_columns(xp, a, b, selection))
+    return _solve(xp, len(a), True, rule, wants_root, _weighted_columns(xp, a, b, selection))
+
+
 def _misfits(xp: Namespace, columns: list[Column], x: list[list[Value]]) -> list[Value]:
     size = len(columns) - len(x)
     residuals = [b - dot(columns[:size], its) for b, its in zip(columns[size:], x, strict=True)]
@@ -52,14 +65,19 @@ def solve_columns(engine: Engine, system: System) -> Attempt:
     xp, (_, rows, size) = engine.xp, system.a.shape
     arguments = Rows((system.a, system.b, system.selection))
     weighted, wants_root = system.selection.weights is not None, bool(system.root_dtype)
+    rule, condenses = system.rule, system.ridge is not None or engine.is_tall(rows)
+    if rule.finds_residue and condenses:
+        rule = rule._replace(bulk=bulk_of(engine, system))
+    elif rule.finds_residue and weighted:
+        return cast(Attempt, engine.run(_solve_weighted, rule, wants_root, *map(Rows, system[:3])))
     if system.ridge is None:
-        rest, pivots = (size, weighted, system.rule, wants_root), size * engine.is_tall(rows)
+        rest, pivots = (size, weighted, rule, wants_root), size * condenses
         return cast(
             Attempt, then_finish(engine, _weighted_columns, arguments, _solve, rest, pivots)
         )
 
     condensed = condense_columns(engine, _weighted_columns, arguments, size)
-    certified = engine.run(_solve, size, weighted, system.rule, False, Rows(condensed))[1]
+    certified = engine.run(_solve, size, weighted, rule, False, Rows(condensed))[1]
     penalty = xp.sqrt(system.ridge)[:, None, None] * identity_like(xp, condensed)[:size, :]
     count = max(penalty.shape[0], condensed.shape[0])
     parts = [xp.broadcast_to(part, (count, *part.shape[1:])) for part in (penalty, condensed)]
@@ -75,6 +93,8 @@ def _factor(
 ) -> tuple[Rows, Any]:
     used, root = _weighting(xp, selection, a)
     found = modified(xp, weigh(xp, a, used, root))
+    if root is not None:
+        rule = rule._replace(bulk=bulk_in_columns(xp, a, [], selection))
     independent = certificate.has_full_rank(xp, found, len(a), root is not None, rule)
     return Rows((found.vectors, used, root)), (found.squares, tuple(found.multiples), independent)
 

@@ -12,10 +12,17 @@ from itertools import pairwise
 from .._arrays.aliases import Array, Namespace
 from .._arrays.trees import concatenate
 from .._engine import Engine
-from .._kernels.certificate import condition_limit, in_range, offset_rounding
+from .._kernels.certificate import (
+    coarse_rounding,
+    condition_limit,
+    in_range,
+    offset_rounding,
+    rules_out_residue,
+)
 from .._kernels.matrices import adjoint, identity_like, peaks, squares
 from .._kernels.rows import added, weigh_side
 from .native import gram_of
+from .residue import bulk_of
 from .system import Attempt, Solution, System, full_rank, slab_rows, slab_size, slabs
 from .triangles import cholesky_of_scaled
 
@@ -35,7 +42,8 @@ def _inverse_root(engine: Engine, system: System, gram: Array) -> tuple[Array, A
     """L with ``L L^H = gram^-1``, and whether the problem is conditioned well enough."""
     xp, size = engine.xp, gram.shape[2]
     _, inverse, lengths, sound = cholesky_of_scaled(engine, gram)
-    margin = 1 / condition_limit(engine.eps, system.selection.weights is not None)
+    coarse = coarse_rounding(system.rule.coarse_eps, size)
+    margin = 1 / condition_limit(engine.eps, system.selection.weights is not None) + coarse
     if system.rule.rtol is not None:
         margin = margin + system.rule.rtol[:, None] * 2 * size**0.5
     if not system.rule.scale_columns:
@@ -43,7 +51,7 @@ def _inverse_root(engine: Engine, system: System, gram: Array) -> tuple[Array, A
     slack = gram_slack(xp, gram, lengths) + margin
     if system.offsets is not None:
         offsets = xp.abs(system.offsets)
-        slack = slack + offset_rounding(engine.eps, offsets, lengths[:, :1]) / lengths
+        slack = slack + offset_rounding(engine.eps, coarse, offsets, lengths[:, :1]) / lengths
     bound = xp.sum(slack * slack * squares(xp, inverse, 2), axis=1)
     return inverse / lengths[:, :, None], sound & (bound < 1)
 
@@ -83,6 +91,10 @@ def _solve_batch(engine: Engine, system: System) -> Attempt:
     )
     gram, moments, magnitude = reduce(lambda sums, part: tuple(added(sums, part)), parts)
     root, certified = _inverse_root(engine, system, gram)
+    if system.rule.finds_residue:
+        sizes = xp.abs(xp.linalg.diagonal(gram))
+        extremes = xp.min(sizes, axis=1), xp.max(sizes, axis=1)
+        certified = certified & rules_out_residue(*extremes, bulk_of(engine, system))
     ridge = None if system.ridge is None else system.ridge[:, None, None]
     if ridge is not None:
         root, sound = _inverse_root(engine, system, gram + ridge * identity_like(xp, gram))

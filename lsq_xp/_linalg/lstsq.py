@@ -84,7 +84,10 @@ def lstsq(
         Adds ``ridge * sum(abs(x)**2)`` to what is minimised.
     rtol : float, optional
         Singular values up to `rtol` times the largest count as zero, after column scaling. The
-        default cutoff lies just above rounding, and does not depend on the number of rows.
+        default cutoff lies just above rounding, and does not depend on the number of rows. By
+        default a column of rounding residue counts as zero too, unless its coefficient would
+        exceed five standard errors. It has entries of both signs, none above 1e-9, beside a column
+        that reaches 0.01.
     scale_columns : bool
         Decide the rank with all columns at unit length, so that their units do not matter. Pass
         False if a tiny column means noise.
@@ -123,6 +126,7 @@ def lstsq(
         rule = RankRule(
             None if rtol is None else xp.full((1,), rtol, dtype=real, device=inputs.device),
             scale_columns,
+            finds_residue=rtol is None,
         )
         (a, b), selection = with_a_row(xp, (sides.a, sides.b), sides.selection)
         system = System(a, b, selection, rule, sides.ridge, None, refine)

@@ -42,7 +42,7 @@ def yardstick(engine: Engine, system: System, r: Array, a_units: Array) -> Yards
     divisors = lengths(xp, r, 1)
     nonzero = divisors > 0
     arithmetic = arithmetic_noise(xp, r)
-    relative, absolute = xp.full_like(divisors[:, :1], arithmetic), size**0.5 / 2 * engine.eps
+    relative, absolute = xp.full_like(divisors[:, :1], arithmetic), size**0.5 / 2 * engine.data_eps
     if system.offsets is not None:
         # A centred column still carries the rounding of the values that it had before.
         before = xp.abs(system.offsets) / a_units * (divisors * a_units)[:, :1]
@@ -80,6 +80,10 @@ def row_space(engine: Engine, r: Array, stick: Yardstick) -> RowSpace:
     xp = engine.xp
     u, sizes, vh = xp.linalg.svd(r / stick.divisors[:, None, :], full_matrices=False)
     cutoff = stick.relative * sizes[:, :1] + stick.absolute
+    if engine.coarse_eps:
+        # The worst case has all roundings in line, and would condemn many sound bfloat16 columns.
+        typical = xp.minimum(stick.absolute, engine.data_eps * sizes[:, :1])
+        cutoff = stick.relative * sizes[:, :1] + typical
     kept = sizes > cutoff
     vh = xp.where(kept[:, :, None] & stick.nonzero[:, None, :], vh, 0.0)
     rank = xp.astype(xp.count_nonzero(kept, axis=1), xp.int32)
@@ -100,7 +104,8 @@ def shortest(engine: Engine, space: RowSpace, stick: Yardstick, z: Array) -> tup
 
     deficient = space.rank < size
     similar = xp.max(stick.units, axis=1) <= _SIMILAR_UNITS * xp.min(stick.units, axis=1)
-    noise = (arithmetic_noise(xp, z) + engine.eps) * size**0.5
+    own_noise = (arithmetic_noise(xp, z) + engine.eps) * size**0.5
+    noise = own_noise + engine.coarse_eps * size**0.5 / 2
     maps = engine.redo(deficient & similar, maps, _with_similar_units, space.vh, stick.units)
     maps = engine.redo(
         deficient & ~similar, maps, _with_any_units, space.vh, stick.units, noise / space.sizes
@@ -112,7 +117,7 @@ def shortest(engine: Engine, space: RowSpace, stick: Yardstick, z: Array) -> tup
     y = lift @ z
     sizes = xp.where(xp.isfinite(space.sizes), space.sizes, 0.0)[:, :, None]
     drift = squares(xp, sizes * (space.vh @ y - z), 1)
-    fits = drift <= max(16 * noise, 1e4 * eps) ** 2 * squares(xp, z, 1)
+    fits = drift <= max(16 * own_noise, noise, 1e4 * eps) ** 2 * squares(xp, z, 1)
     y = xp.where(fits[:, None, :], y, plain @ z)
     lift = where_problems(xp, xp.all(xp.isfinite(peaks(xp, lift, 1)), axis=1), lift, plain)
     return tuple(each / stick.divisors[:, :, None] for each in (y, lift, basis))

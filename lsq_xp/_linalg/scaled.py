@@ -21,6 +21,9 @@ class Survey(NamedTuple):
     weight_unit: Array
     """A power of four, so that its root is exact too."""
     weight_ratio: Array
+    a_peaks: Array
+    dropped: Array | None = None
+    """The columns of `a` that are to be read as zero."""
 
 
 def survey(engine: Engine, system: System) -> Survey:
@@ -41,17 +44,19 @@ def survey(engine: Engine, system: System) -> Survey:
     invalid = has_bad_weights(xp, lightest, heaviest)
     non_finite = ~xp.all(xp.isfinite(a_peaks), axis=1)
     weight_unit = power_of_two(xp, xp.sqrt(heaviest)) ** 2
+    a_sizes = a_peaks
     if system.ridge is not None:
         ridge = xp.astype(system.ridge, a_peaks.dtype)
         invalid = invalid | has_bad_weights(xp, ridge, ridge)
-        a_peaks = xp.maximum(a_peaks, (xp.sqrt(ridge) / xp.sqrt(weight_unit))[:, None])
+        a_sizes = xp.maximum(a_peaks, (xp.sqrt(ridge) / xp.sqrt(weight_unit))[:, None])
     return Survey(
         first_status(xp, (invalid, Status.INVALID_WEIGHTS), (non_finite, Status.NON_FINITE)),
         xp.isfinite(b_peaks),
-        power_of_two(xp, a_peaks),
+        power_of_two(xp, a_sizes),
         power_of_two(xp, b_peaks),
         weight_unit,
         heaviest / lightest,
+        a_peaks,
     )
 
 
@@ -60,6 +65,8 @@ def scaled_slabs(engine: Engine, system: System, units: Survey) -> Iterator[Slab
     for a, b, weights in slabs(engine, system):
         if b.shape[2] > 1:
             b = engine.xp.where(units.finite_sides[:, None, :], b, 0.0)
+        if units.dropped is not None:
+            a = engine.xp.where(units.dropped[:, None, :], 0.0, a)
         yield Slab(a / units.a_units[:, None, :], b / units.b_units[:, None, :], weights)
 
 

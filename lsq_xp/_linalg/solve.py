@@ -1,21 +1,14 @@
 """Least squares: try the fast way, prove it, and redo the rest."""
 
 from .._arrays.aliases import Array, Namespace
-from .._arrays.trees import (
-    concatenate,
-    count_problems,
-    map_arrays,
-    put_problems,
-    spans,
-    where_problems,
-)
+from .._arrays.trees import count_problems, map_arrays, where_problems
 from .._engine import Candidates, Engine, Rows
 from .._kernels import Column, Value
 from .._kernels.rows import all_of, count
 from .careful import solve_carefully
 from .fast import solve_columns, solve_shared
 from .gram import solve_gram
-from .system import Attempt, Solution, System, full_rank, rows_used, single_sides, zero_roots
+from .system import Attempt, Solution, System, full_rank, redo_singly, rows_used, zero_roots
 from .wide import is_plain, solve_wide
 
 # Each further side would lengthen the kernel.
@@ -24,7 +17,10 @@ _MOST_SIDES_AS_COLUMNS = 4
 
 def solve(engine: Engine, system: System) -> Solution:
     xp = engine.xp
-    solution, certified = _solve_fast(engine, system)
+    rule = system.rule._replace(coarse_eps=engine.coarse_eps)
+    solution, certified = _solve_fast(engine, system._replace(rule=rule))
+    if system.suspects is not None:
+        certified = certified & ~xp.any(system.suspects.columns, axis=1, keepdims=True)
     if system.root_dtype:
         root = xp.astype(solution.root, getattr(xp, system.root_dtype), copy=False)
         solution = solution._replace(root=root)
@@ -58,7 +54,7 @@ def _count_gaps(xp: Namespace, side: Column, used: Column | None) -> Value:
 
 def _redo_sides(engine: Engine, system: System, solution: Solution, certified: Array) -> Solution:
     """Sides with gaps have rows of their own. All others go on sharing one factorisation."""
-    xp, (_, rows, size) = engine.xp, system.a.shape
+    xp = engine.xp
     used = rows_used(xp, system.selection, system.a)
     gaps = engine.run_blocks(
         _count_gaps, Candidates(Rows(xp.matrix_transpose(system.b))), Rows(used)
@@ -70,17 +66,4 @@ def _redo_sides(engine: Engine, system: System, solution: Solution, certified: A
         copy = map_arrays(lambda array: xp.asarray(array, copy=True), solution)
         careful = engine.redo(hard, copy, solve_carefully, system)
         solution = where_problems(xp, certified, solution, careful)
-
-    gappy = xp.reshape(gappy, (-1,))
-    pairs = xp.nonzero(gappy)[0]
-    if pairs.shape[0] == 0:
-        return solution
-    # A shared `a` is not copied for each pair.
-    held = rows if system.a.shape[0] == 1 else rows * (size + 1)
-    parts = [
-        solve(engine, single_sides(engine, system, pairs[span]))
-        for span in spans(pairs.shape[0], 32 * engine.piece // held)
-    ]
-    flat = map_arrays(lambda a: xp.reshape(a, (gappy.shape[0], 1, *a.shape[2:])), solution)
-    flat = put_problems(flat, gappy, pairs, concatenate(xp, parts))
-    return map_arrays(lambda new, old: xp.reshape(new, old.shape), flat, solution)
+    return redo_singly(engine, gappy, solution, solve, system)

@@ -1,16 +1,33 @@
 """A batch of least-squares problems, and a way through its rows in bounded memory."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from .._arrays.aliases import Array, Namespace
 from .._arrays.libraries import real_dtype
-from .._arrays.trees import count_problems, spans, take_problems, take_rows
+from .._arrays.trees import (
+    concatenate,
+    count_problems,
+    map_arrays,
+    put_problems,
+    spans,
+    take_problems,
+    take_rows,
+)
 from .._engine import Engine
 from .._kernels.certificate import RankRule
 from .._kernels.rows import Selection, all_of, rows_in_use
 
 _ROWS_A_BLOCK = 256
+
+
+class Suspects(NamedTuple):
+    """The columns that may be rounding residue."""
+
+    columns: Array
+    """(problems, columns), boolean."""
+    rows: Array
+    """How many are in use, which standard errors depend on."""
 
 
 class System(NamedTuple):
@@ -27,6 +44,8 @@ class System(NamedTuple):
     refine: bool = False
     root_dtype: str = ""
     """The name of the root's dtype, if that is wanted: for one side, and at least one column."""
+    suspects: Suspects | None = None
+    """For rows that cannot show them, having been centred or condensed."""
 
 
 class Solution(NamedTuple):
@@ -117,3 +136,29 @@ def single_sides(engine: Engine, system: System, pairs: Array) -> System:
         rows = by_side[problems[:, None], (pairs % sides)[:, None], every_row]
     shared = take_problems(xp, system._replace(b=None), problems)
     return shared._replace(b=rows[:, :, None])
+
+
+def redo_singly(
+    engine: Engine,
+    chosen: Array,
+    solution: Solution,
+    solve: Callable[[Engine, System], Solution],
+    system: System,
+) -> Solution:
+    """`Engine.redo` for `chosen` pairs of problem and side, each as a problem of its own."""
+    xp, (_, rows, size) = engine.xp, system.a.shape
+    if system.b.shape[2] == 1:
+        return engine.redo(chosen[:, 0], solution, solve, system)
+    chosen = xp.reshape(chosen, (-1,))
+    pairs = xp.nonzero(chosen)[0]
+    if pairs.shape[0] == 0:
+        return solution
+    # A shared `a` is not copied for each pair.
+    held = rows if system.a.shape[0] == 1 else rows * (size + 1)
+    parts = [
+        solve(engine, single_sides(engine, system, pairs[span]))
+        for span in spans(pairs.shape[0], 32 * engine.piece // held)
+    ]
+    flat = map_arrays(lambda a: xp.reshape(a, (chosen.shape[0], 1, *a.shape[2:])), solution)
+    flat = put_problems(flat, chosen, pairs, concatenate(xp, parts))
+    return map_arrays(lambda new, old: xp.reshape(new, old.shape), flat, solution)

@@ -113,7 +113,7 @@ def tls(
 
 
 def _solve(engine: Engine, data: Data, selection: Selection) -> TlsResult:
-    stages = _Stages(data[0].shape[2] + 1, centred=False, fewest_rows=0)
+    stages = _Stages(data[0].shape[2] + 1, False, 0, coarse_eps=engine.coarse_eps)
     by_factors = stages, data, selection, _solve_factors
     if not stages.suits(engine):
         return in_batches_of_factors(engine, *by_factors)
@@ -150,19 +150,21 @@ _RULE = _Rule()
 
 @dataclass(frozen=True)
 class _Stages(Principal):
+    coarse_eps: float = 0.0
+
     def finish(self, xp: Namespace, frame: Frame, columns: list[Column]) -> Any:
         _, (values, vectors, converged) = self.decompose(xp, columns)
         sizes = Sizes(values[0], values[-2], values[-1], values[-1])
-        return _from_last_vector(xp, frame, vectors[-1], sizes, converged)
+        return _from_last_vector(xp, self.coarse_eps, frame, vectors[-1], sizes, converged)
 
 
 def _from_last_vector(
-    xp: Namespace, frame: Frame, vector: list[Value], sizes: Sizes, converged: Value
+    xp: Namespace, coarse: float, frame: Frame, vector: list[Value], sizes: Sizes, converged: Value
 ) -> tuple[TlsResult, Value]:
     """The usual case: ``(x, -1)`` is the last singular vector, which is clear of the others."""
     *rest, last = vector
-    eps = float(xp.finfo(last.dtype).eps)
-    clear = xp.abs(last) * (sizes.inside - sizes.outside) > eps**0.5 * sizes.largest
+    margin = float(xp.finfo(last.dtype).eps) ** 0.5 + 2 * len(vector) ** 0.5 * coarse
+    clear = xp.abs(last) * (sizes.inside - sizes.outside) > margin * sizes.largest
     failed, factor = frame.status != Status.OK, -1.0 / last
     x = [xp.where(failed, xp.nan, entry * factor) for entry in rest]
     rss = xp.where(failed, xp.nan, rss_from(xp, frame, sizes.misfit * common_scale(xp, frame)))
@@ -178,7 +180,7 @@ def _solve_factors(engine: Engine, stages: _Stages, data: Data, selection: Selec
         return _solve_by_svd(engine, frame, r)
     *found, converged = extreme.last(engine, r)
     result, certified = engine.run(
-        _from_last_vector, frame, *narrowed(engine, tuple(found)), converged
+        _from_last_vector, stages.coarse_eps, frame, *narrowed(engine, tuple(found)), converged
     )
     return TlsResult(*engine.redo_unless(certified, result, _solve_by_svd, frame, r))
 

@@ -15,6 +15,15 @@ from .system import System
 Found = tuple[Array, Array, Array, Array]
 
 
+def _rounding(engine: Engine, terms: Array) -> Array:
+    """How far rounding can move a sum of columns, whose lengths lie along the last axis."""
+    xp, axis = engine.xp, terms.ndim - 1
+    in_line = xp.sum(terms, axis=axis)
+    # Narrow data has too few digits for a margin, and many of its roundings never fall in line.
+    coarse = engine.coarse_eps * xp.minimum(in_line / 2, lengths(xp, terms, axis))
+    return TIE * engine.eps * in_line + coarse
+
+
 def from_wide(engine: Engine, r: Array) -> Found:
     """With fewer rows than unknowns, any small correction will do. So the least must be none."""
     xp = engine.xp
@@ -23,7 +32,7 @@ def from_wide(engine: Engine, r: Array) -> Found:
         engine, System(narrowed[..., :-1], narrowed[..., -1:], Selection())
     )
     x, sizes = x[:, 0, :], lengths(xp, narrowed, 1)
-    rounding = TIE * engine.eps * (sizes[:, -1] + xp.sum(xp.abs(x) * sizes[:, :-1], axis=1))
+    rounding = _rounding(engine, xp.concat([xp.abs(x) * sizes[:, :-1], sizes[:, -1:]], axis=1))
     solvable = xp.sqrt(rss[:, 0]) <= rounding
     return x, xp.zeros_like(rounding), solvable, xp.ones_like(solvable)
 
@@ -34,7 +43,7 @@ def from_tall(engine: Engine, r: Array) -> Found:
 
     def noise(vh: Array) -> Array:
         """How far rounding each column could move the singular value of each vector."""
-        return TIE * engine.eps * xp.sum(xp.abs(vh) * columns[:, None, : vh.shape[2]], axis=2)
+        return _rounding(engine, xp.abs(vh) * columns[:, None, : vh.shape[2]])
 
     sizes, vh = singular(engine, r, complete=False)
     least, moves, last = sizes[:, -1:], noise(vh), vh[:, :, -1]

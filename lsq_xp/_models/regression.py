@@ -1,7 +1,7 @@
 """The fit of every model that is linear in its coefficients."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 from .._arrays.aliases import Array, Namespace
@@ -15,6 +15,7 @@ from .._kernels.rows import Selection, all_of, dot, flat_columns, rows_in_use, w
 from .._kernels.triangular import invert_rows
 from .._linalg.careful import solve_carefully
 from .._linalg.frame import Data, Frame, measure, scale_of
+from .._linalg.residue import has_no_suspect, suspects_in_design
 from .._linalg.solve import solve
 from .._linalg.system import System
 from .model import fit_in_columns
@@ -28,6 +29,8 @@ class Regression(ABC):
 
     size: int
     centred: bool
+    coarse_eps: float = 0.0
+    finds_residue: bool = False
     passes = 1
     has_spread: ClassVar[bool] = True
     deficient: ClassVar[int] = Status.RANK_DEFICIENT
@@ -66,9 +69,12 @@ class Regression(ABC):
 
     def finish(self, xp: Namespace, frame: Frame, columns: list[Column]) -> Any:
         weighted, found = frame.heaviest is not None, modified(xp, columns, self.size)
+        rule = RankRule(coarse_eps=self.coarse_eps)
         x, rss, certified = certificate.solve(
-            xp, columns, found, self.size, weighted, RankRule(), self.offsets(xp, frame)
+            xp, columns, found, self.size, weighted, rule, self.offsets(xp, frame)
         )
+        if self.finds_residue:
+            certified.append(has_no_suspect(frame, self.centred))
         root, misfits = packed(invert_rows(r_rows(xp, found, self.size))), list(map(xp.sqrt, rss))
         if weighted:
             unit = xp.sqrt(frame.heaviest)
@@ -77,9 +83,12 @@ class Regression(ABC):
         return result, all_of(certified) | (frame.status != Status.OK)
 
     def fit(self, engine: Engine, data: Data, selection: Selection) -> Fitted:
+        # RANSAC's samples come here too, and have no rows to spare for a standard error.
+        finds_residue = self.has_spread and data[0].shape[1] > self.size
+        stages = replace(self, coarse_eps=engine.coarse_eps, finds_residue=finds_residue)
         if not engine.suits_columns(self.width):
-            return _fit_matrix(engine, self, data, selection, solve)
-        return fit_in_columns(engine, self, data, selection, _fit_matrix, solve_carefully)
+            return _fit_matrix(engine, stages, data, selection, solve)
+        return fit_in_columns(engine, stages, data, selection, _fit_matrix, solve_carefully)
 
 
 def _pack(
@@ -147,6 +156,8 @@ def _solve_batch(
     offsets = None if offsets is None else offsets[:, 0, :]
     root_dtype = dtype_name(engine.dtype) if stages.has_spread and rows >= size else ""
     system = System(a, b, Selection(weights), offsets=offsets, root_dtype=root_dtype)
+    if stages.finds_residue:
+        system = system._replace(suspects=suspects_in_design(xp, frame, size, stages.centred))
     x, rss, _, status, root = solver(engine, system)
     if root is None:
         root = xp.zeros((count, size * (size + 1) // 2), dtype=engine.dtype, device=engine.device)
