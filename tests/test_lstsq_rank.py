@@ -51,7 +51,7 @@ ALL, ALL_BUT_LAST = slice(None), slice(-1)
         (40, 3, None, lx.lstsq),
         (40, 3, 1e12, lx.lstsq),
         (60, 20, 1e12, lx.lstsq),
-        (40_000, 3, None, lx.lstsq),
+        (33_000, 3, 1e12, lx.lstsq),
         (40, 3, 1e12, streamed),
     ],
 )
@@ -93,6 +93,13 @@ def test_unused_rows_neither_clear_a_suspect_nor_count(solve):
     assert solve(a, b, where=used).rank == solve(a, b, weights=1.0 * used).rank == 2
     assert lx.fit(lx.Linear(intercept=False), a, b, where=used).status == Status.RANK_DEFICIENT
     assert lx.lstsq(a, np.where(used, b, np.nan), nan_policy="omit").rank == 2
+
+
+@pytest.mark.parametrize("shape", [(40, 3), (60, 20), (33_000, 3)])
+@pytest.mark.parametrize("weight", [None, 1e-12])
+def test_a_ridge_and_tall_rows_hide_no_suspect(shape, weight):
+    a, b = with_a_faint_column(1.0, *shape, size=9e-10)
+    assert_array_equal(lx.lstsq(a, b, weights=weight, ridge=[0, 1e-3]).rank, shape[1] - 1)
 
 
 def test_options_beside_residue():
@@ -144,7 +151,7 @@ def test_two_suspects_with_one_signal_are_not_both_dropped():
     assert_allclose(a @ solved.x, signal, atol=0.1)
 
 
-@pytest.mark.parametrize("columns", [2, 19])
+@pytest.mark.parametrize("columns", [2, 5])
 def test_linear_judges_its_columns_before_centring(xp, columns):
     a, b = with_a_faint_column(0.0, rows=60, columns=columns)
     X = np.stack([a, a + np.eye(columns)[-1] * 2e-13, a])

@@ -15,9 +15,11 @@ from .._engine import Engine, Rows
 from .._kernels import Column, Value
 from .._kernels.certificate import FAINT, LOUD, Bulk
 from .._kernels.matrices import peaks
-from .._kernels.rows import Selection, lowest, rows_in_use, select, total
+from .._kernels.rows import Selection, all_of, highest, lowest, rows_in_use, select, total
 from .frame import Frame
 from .system import Suspects, System, rows_used, slab_rows, slabs
+
+_SAMPLED_ROWS = 128
 
 
 class Census(NamedTuple):
@@ -110,10 +112,30 @@ def bulk_in_columns(xp: Namespace, a: list[Column], b: list[Column], selection: 
 
 def bulk_of(engine: Engine, system: System) -> Bulk:
     """For a fast solve that meets the rows only after they are condensed."""
-    xp, selection = engine.xp, system.selection
-    if selection.weights is None or not count_problems(system):
+    xp, rows = engine.xp, system.a.shape[1]
+    if system.selection.weights is None or not count_problems(system):
         one = xp.ones((1,), dtype=engine.real_dtype, device=engine.device)
-        return Bulk(one * system.a.shape[1], one)
+        return Bulk(one * rows, one)
+    if not engine.is_tall(rows):
+        return _weighed(engine, system)
+    # A few rows usually clear every column, which saves a pass. A weight of zero says so.
+    side = system.b[..., : int(system.b.shape[2] == 1)]
+    some = slice(0, rows, max(rows // _SAMPLED_ROWS, 1))
+    sample = take_rows((system.a, side, system.selection), some)
+    clear = engine.run(_shows_no_suspect, *map(Rows, sample))
+    nothing = Bulk(*(xp.zeros_like(clear, dtype=engine.real_dtype) for _ in Bulk._fields))
+    return engine.redo(~clear, nothing, _weighed, System(*system[:3]))
+
+
+def _shows_no_suspect(
+    xp: Namespace, a: list[Column], b: list[Column], selection: Selection
+) -> Value:
+    used = rows_in_use(xp, selection, a + b if len(b) == 1 else a)
+    return all_of(highest(xp, select(xp, used, xp.abs(column))) > FAINT for column in a)
+
+
+def _weighed(engine: Engine, system: System) -> Bulk:
+    xp, selection = engine.xp, system.selection
     # The data is read only if it decides which rows are in use.
     a = system.a[..., : None if selection.omit else 0]
     b = system.b[..., : 1 if selection.omit and system.b.shape[2] == 1 else 0]
