@@ -11,6 +11,7 @@ for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
 
 
 ON_THE_CPU = [
+    "single",
     "linear",
     "curves",
     "gradients",

@@ -72,9 +72,9 @@ def one_lstsq(shape, target):
 
 
 def small_lstsq(shape):
-    race = one_lstsq(shape, 1 / 4)
+    race = one_lstsq(shape, 1 / 1.5)
     peers = {"numpy.linalg.lstsq": race.peers["numpy.linalg.lstsq"]}
-    return replace(race, peers=peers, compiled_target=1 / 1.5)
+    return replace(race, peers=peers)
 
 
 def shared_lstsq(series, rows, columns):

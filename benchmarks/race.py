@@ -24,7 +24,10 @@ class Race:
     ours: Callable
     peers: dict[str, Callable]
     check: Callable
-    """Given our answer and a peer's, raises if they disagree."""
+    """Given our answer and a peer's, raises if they disagree.
+
+    It returns how ours falls short, if it is sound but worse. The race is then lost at any speed.
+    """
     target: float | None = None
     """How many times faster than the fastest peer we must be."""
     eager_target: float | None = None
@@ -33,8 +36,10 @@ class Race:
     """Unstable ways, shown for scale."""
     shortcut_target: float | None = None
     """How many times faster than the fastest of those we must be."""
-    compiled_target: float | None = None
-    """For a job so small that it is compiled only on request."""
+    calls: int = 1
+    """How many calls each function makes. Times are printed for one."""
+    eager: bool = True
+    """Whether to time ours without a compiler too."""
 
 
 def seconds(calls):
@@ -72,23 +77,24 @@ def hold(race):
         with lx.options(fuse=fuse):
             return race.ours()
 
-    ours = {"lsq_xp": race.ours, "lsq_xp, no compiler": partial(with_fuse, "never")}
-    if race.compiled_target:
-        ours["lsq_xp, always compiled"] = partial(with_fuse, "always")
-    others = race.peers | race.shortcuts
-    answers = [call() for call in ours.values()]
-    for call in others.values():
+    ours = {"lsq_xp": race.ours}
+    if race.eager:
+        ours["lsq_xp, no compiler"] = partial(with_fuse, "never")
+    others, shortfalls = race.peers | race.shortcuts, []
+    answers = {runner: call() for runner, call in ours.items()}
+    for name, call in others.items():
         theirs = call()
-        for answer in answers:
-            race.check(answer, theirs)
+        for runner, answer in answers.items():
+            if shortfall := race.check(answer, theirs):
+                shortfalls.append(f"  {runner} has {shortfall} of {name}: {verdict(False)}")
 
     times = seconds(ours | others)
     fastest = min(times[name] for name in race.peers)
-    targets = dict(zip(ours, (race.target, race.eager_target, race.compiled_target), strict=False))
-    met = True
-    print(f"\n{race.title}")
+    targets = dict(zip(ours, (race.target, race.eager_target), strict=False))
+    met = not shortfalls
+    print(f"\n{race.title}", *shortfalls, sep="\n")
     for name, spent in times.items():
-        line = f"  {name:36}{1e3 * spent:10.3f} ms"
+        line = f"  {name:36}{1e3 * spent / race.calls:11.4f} ms"
         if name in ours:
             line += f"{fastest / spent:8.2f}x the fastest peer"
         if target := targets.get(name):

@@ -17,9 +17,9 @@ from .race import Race, on_all_cores
 CONFIDENCE = 0.999
 
 
-def cluttered(shape, share, noise):
+def cluttered(shape, share, noise, seed=0):
     """Points in a cube, of which a `share` lie near a tilted plane, and its normal."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
     points, inliers = rng.uniform(-1, 1, shape), int(shape[-2] * share)
     points[..., :inliers, -1] = rng.normal(0.3 * points[..., :inliers, 0], noise)
     normal = np.array([-0.3, *[0] * (shape[-1] - 2), 1]) / math.hypot(0.3, 1)
@@ -32,16 +32,20 @@ def succeeds_as_often(truth, ours, theirs):
     assert rates[0] >= max(rates[1], 0.99), rates
 
 
+def trials_for(share):
+    """Open3D spends time on its limit even when it stops early, so it also gets a tight one."""
+    needed = math.ceil(math.log1p(-CONFIDENCE) / math.log1p(-(share**3)))
+    return (10_000, needed) if needed < 5000 else (needed,)
+
+
 def plane(rows, share, target):
     points, normal = cluttered((rows, 3), share, 0.003)
     cloud = open3d.geometry.PointCloud(open3d.utility.Vector3dVector(points))
-    # Open3D spends time on its limit even when it stops early, so it also gets a tight one.
-    needed = math.ceil(math.log1p(-CONFIDENCE) / math.log1p(-(share**3)))
     peers = {
         f"Open3D, limit {limit}": lambda limit=limit: cloud.segment_plane(
             0.01, 3, limit, CONFIDENCE
         )[0][:3]
-        for limit in ((10_000, needed) if needed < 5000 else (needed,))
+        for limit in trials_for(share)
     }
     return Race(
         f"ransac(Plane()) {rows} points, {share:.0%} inliers",
@@ -107,12 +111,12 @@ def homographies(pairs, rows):
         }
         | {"PoseLib, on threads": partial(on_all_cores, by_poselib, *data)},
         check,
-        2,
+        5,
     )
 
 
 def races():
-    yield plane(100_000, 0.3, 20)
+    yield plane(100_000, 0.3, 30)
     yield plane(1_000_000, 0.1, 20)
     yield lines(1000, 200)
     yield homographies(256, 1000)

@@ -15,19 +15,27 @@ from tests.support import scenes
 normal = np.random.default_rng(0).normal
 a, b = normal(size=(5000, 64, 16)), normal(size=(5000, 64))
 src, dst = scenes.image_pairs(50, rows=1000)[0]
+wide, ball = normal(size=(2000, 100)), normal(size=(2000, 30))
+ball /= np.linalg.norm(ball, axis=1, keepdims=True) * normal(1, 0.01, (2000, 1))
 """
-FIRST_CALLS = {
-    "lx.lstsq(a[..., :8], b)": 5,
-    "lx.lstsq(a, b)": 15,
-    "lx.qr(a)": 15,
-    "lx.fit(lx.Linear(), a[..., :14], b, nan_policy='omit')": 15,
-    "lx.fit(lx.Plane(), a[..., :4])": 15,
-    "lx.fit(lx.Exponential(), b, np.exp(b))": 15,
-    "lx.ransac(lx.Plane(), a[:100, :, :3].repeat(9, 1))": 15,
-    "lx.ransac(lx.Rigid(), src, dst, threshold=30)": 15,
-    "lx.ransac(lx.Homography(), src, dst, threshold=3)": 15,
-    "lx.ransac(lx.Homography(), src, dst)": 15,
-}
+FIRST_CALLS = [
+    "lx.lstsq(a[..., :8], b)",
+    "lx.lstsq(a, b)",
+    "lx.qr(a)",
+    "lx.fit(lx.Linear(), a[..., :14], b, nan_policy='omit')",
+    "lx.fit(lx.Plane(), a[..., :4])",
+    "lx.fit(lx.Exponential(), b, np.exp(b))",
+    "lx.ransac(lx.Plane(), a[:100, :, :3].repeat(9, 1))",
+    "lx.ransac(lx.Rigid(), src, dst, threshold=30)",
+    "lx.ransac(lx.Homography(), src, dst, threshold=3)",
+    "lx.ransac(lx.Homography(), src, dst)",
+    "lx.lstsq(a[0, :50, :3], b[0, :50])",
+    "lx.fit(lx.Linear(), wide, wide[:, 0] + b[:2000, 0])",
+    "lx.fit(lx.Sphere(), ball)",
+    "lx.ransac(lx.Homography(), src[0], dst[0], threshold=3)",
+]
+# Seconds that a first call may take beyond a warm one.
+EMPTY_CACHE, NEXT_PROCESS = 2, 0.3
 TIMED = """
 def seconds():
     start = time.perf_counter()
@@ -58,9 +66,9 @@ def start(code, cache):
 
 
 def first_calls():
-    for call, limit in FIRST_CALLS.items():
+    for call in FIRST_CALLS:
         with tempfile.TemporaryDirectory() as cache:
-            for title, most in (call, limit), ("  in the next process", 1):
+            for title, most in (call, EMPTY_CACHE), ("  in the next process", NEXT_PROCESS):
                 waited = float(start(TIMED.format(call), cache).communicate()[0])
                 yield at_most(f"{title}: seconds of waiting", waited, most)
 
