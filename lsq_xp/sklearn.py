@@ -10,24 +10,26 @@ from numbers import Integral, Real
 from typing import Any, Literal, Self
 
 from ._arrays.aliases import Array, ArrayLike
-from ._arrays.checks import check_choice, check_flag, check_fraction
+from ._arrays.checks import check_choice, check_flag, check_fraction, check_integer
 from ._arrays.libraries import device_of, has_float64, library_name, namespace_of, quietly, to_numpy
 from ._arrays.options import options
 from ._arrays.status import Status, has_no_answer
-from ._fitting.ransac import ransac
 from ._integrations.extras import needs_extra
+from ._integrations.levels import ransac_by_levels, table_of_levels
 from ._integrations.regression import (
     Coefficients,
     Samples,
+    Search,
     fuse_for,
     least_squares,
+    robust_least_squares,
     total_least_squares,
 )
 from ._models.linear import Linear
 
 with needs_extra("sklearn", "scikit-learn 1.6 or later"):
     from scipy.linalg import LinAlgWarning  # type: ignore[import-untyped, unused-ignore]
-    from sklearn import linear_model
+    from sklearn import get_config, linear_model
     from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.utils import assert_all_finite, check_array, check_random_state
@@ -52,8 +54,8 @@ _WARNINGS = {
     Status.NOT_CONVERGED: (ConvergenceWarning, "the inliers were still changing at the last refit"),
     Status.LOW_CONFIDENCE: (
         ConvergenceWarning,
-        "the trials ran out or the inliers look like chance; pass a residual_threshold, or raise "
-        "it or max_trials",
+        "the trials ran out or chance explains the inliers; raise max_trials, or pass a "
+        "residual_threshold of about three times the noise",
     ),
 }
 
@@ -65,7 +67,7 @@ class _LinearModel(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ig
         raise NotImplementedError
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Find ``coef_`` and ``intercept_``.
+        """Find ``coef_`` and ``intercept_``. If that raises, the estimator is left as it was.
 
         Parameters
         ----------
@@ -75,6 +77,15 @@ class _LinearModel(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ig
         sample_weight : scalar or array, shape (n_samples,), optional
             They multiply squared residuals. Like `y`, they take the library, device and dtype of X.
         """
+        before = dict(vars(self))
+        try:
+            self._fit(X, y, sample_weight)
+        except BaseException:
+            self.__dict__ = before
+            raise
+        return self
+
+    def _fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None) -> None:
         if y is None:
             name = type(self).__name__
             raise ValueError(f"{name} requires y to be passed, but the target y is None.")
@@ -88,7 +99,6 @@ class _LinearModel(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ig
         self._report(status, samples)
         self.coef_ = coef[0, :] if single else coef
         self.intercept_ = intercept[0] if single else intercept
-        return self
 
     def predict(self, X: ArrayLike) -> Array:
         """``X @ coef_.T + intercept_``, for X in the library and on the device of the fit."""
@@ -115,7 +125,7 @@ class _LinearModel(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ig
                 reason = _ERRORS[code].format(n=n, p=X.shape[1])
                 raise ValueError(f"{name} failed with {Status.name(code)}: {reason}.")
             category, reason = _WARNINGS[code]
-            warnings.warn(f"{name} is {Status.name(code)}: {reason}.", category, stacklevel=3)
+            warnings.warn(f"{name} is {Status.name(code)}: {reason}.", category, stacklevel=4)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "coef_")
@@ -195,12 +205,14 @@ class TLSRegressor(_LinearModel):
 class RANSACRegressor(_LinearModel):
     """Linear regression despite outliers, by `lsq_xp.ransac`.
 
-    Each target gets a search, a threshold and a fit of its own.
+    Each target gets a search, a threshold and a fit of its own. Where few random samples would
+    hold every level of a category, samples are built to hold them all.
 
     Parameters
     ----------
     estimator : LinearRegression, optional
-        Ours or scikit-learn's. It gives ``fit_intercept``.
+        Ours or scikit-learn's. It gives ``fit_intercept``, and under metadata routing its requests
+        for ``sample_weight`` count where this estimator has made none.
     min_samples
         Accepted as scikit-learn's is, and without effect. Samples are always minimal, and the best
         are then optimised on their inliers.
@@ -265,30 +277,46 @@ class RANSACRegressor(_LinearModel):
             setattr(fitted, name, getattr(self, name))
         return fitted
 
+    def get_metadata_routing(self) -> Any:
+        """The requests for ``sample_weight``: this estimator's, or else those of `estimator`."""
+        routing = super().get_metadata_routing()
+        if _is_ordinary(self.estimator):
+            inner = self.estimator.get_metadata_routing()
+            for ours, theirs in (routing.fit, inner.fit), (routing.score, inner.score):
+                if ours.requests["sample_weight"] is None:
+                    ours.add_request(param="sample_weight", alias=theirs.requests["sample_weight"])
+        return routing
+
     def _solve(self, samples: Samples, single: bool) -> Coefficients:
         check_choice("loss", self.loss, ("absolute_error", "squared_error"))
         power = 2 if self.loss == "squared_error" else 1
-        found = ransac(
-            Linear(self._fits_intercept()),
-            samples.X,
-            samples.y.mT,
-            weights=samples.weights,
-            threshold=self._largest_residual(power),
-            confidence=self._confidence(),
-            max_trials=self.max_trials,
-            seed=self._seed(),
-        )
+        model = Linear(self._fits_intercept())
+        self._check_request(samples.weights)
+        trials = check_integer("max_trials", self.max_trials, 1, 2**31 - 1)
+        search = Search(self._largest_residual(power), self._confidence(), trials, self._seed())
+        if (table := table_of_levels(samples, model.intercept)) is None:
+            found = robust_least_squares(samples, model, search)
+        else:
+            found = ransac_by_levels(samples, table, model, search)
         xp, thresholds = namespace_of(samples.X), found.threshold**power
         self.inlier_mask_ = xp.all(found.inliers, axis=0)
         self.residual_threshold_ = thresholds[0] if single else thresholds
         self.n_trials_ = int(xp.max(found.trials))
-        return Coefficients(found.params.coef, found.params.intercept, found.status)
+        return Coefficients(found.coef, found.intercept, found.status)
+
+    def _check_request(self, weights: Array | None) -> None:
+        if weights is None or not get_config()["enable_metadata_routing"]:
+            return
+        if self.get_metadata_routing().fit.requests["sample_weight"] is False:
+            raise TypeError(
+                "sample_weight was passed, but set_fit_request declined it; pass none, or call "
+                "set_fit_request(sample_weight=True)."
+            )
 
     def _fits_intercept(self) -> bool:
         if self.estimator is None:
             return True
-        is_ordinary = type(self.estimator) in (LinearRegression, linear_model.LinearRegression)
-        if not is_ordinary or getattr(self.estimator, "positive", False):
+        if not _is_ordinary(self.estimator) or getattr(self.estimator, "positive", False):
             raise ValueError(
                 f"estimator is {self.estimator!r}; pass an unconstrained LinearRegression, or use "
                 "scikit-learn's RANSACRegressor."
@@ -312,6 +340,10 @@ class RANSACRegressor(_LinearModel):
         if isinstance(self.random_state, Integral) and int(self.random_state) >= 0:
             return int(self.random_state)
         return int(check_random_state(self.random_state).randint(2**31 - 1))
+
+
+def _is_ordinary(estimator: Any) -> bool:
+    return type(estimator) in (LinearRegression, linear_model.LinearRegression)
 
 
 def _place(array: Array) -> str:

@@ -181,6 +181,98 @@ def test_an_inlier_is_one_for_every_target():
     assert_allclose(fitted.coef_, [COEF, COEF], atol=0.01)
 
 
+def categories(levels, seed=0, rows=600, dropped=1):
+    """X, y with a fifth of outliers, and the true y. Some levels are much rarer than others."""
+    rng, shares = np.random.default_rng(seed), 1 / np.arange(3, levels + 3)
+    level = rng.choice(levels, rows, p=rng.permutation(shares / shares.sum()))
+    x = rng.normal(size=rows)
+    truth = 2 * x + rng.normal(0, 5, levels)[level]
+    errors = np.where(rng.random(rows) < 0.2, rng.uniform(2, 30, rows), rng.normal(0, 0.1, rows))
+    return np.column_stack([x, np.eye(levels)[level, dropped:]]), truth + errors, truth
+
+
+@pytest.mark.parametrize("threshold", [0.3, None])
+@pytest.mark.parametrize("levels", [6, 12, 30])
+def test_ransac_keeps_every_level_of_a_category(levels, threshold):
+    X, y, truth = categories(levels, seed=levels, rows=50 * levels)
+    fitted = RANSACRegressor(residual_threshold=threshold, random_state=0).fit(X, y)
+    assert_allclose(fitted.predict(X), truth, atol=0.15)
+    assert fitted.residual_threshold_ == pytest.approx(0.3, rel=0.2)
+    assert_array_equal(
+        fitted.inlier_mask_, abs(y - fitted.predict(X)) <= fitted.residual_threshold_
+    )
+    assert fitted.n_trials_ < 200
+
+
+def test_levels_in_any_coding_with_weights_fill_values_and_two_targets():
+    X, y, truth = categories(12)
+    X, weights = ((X - X.mean(0)) / X.std(0)).astype(np.float32), np.arange(600) % 4
+    targets = np.column_stack([y, np.where(y > truth + 1, 9.97e36, -y)])
+    fitted = RANSACRegressor(random_state=0).fit(X, targets, sample_weight=weights)
+    assert fitted.coef_.dtype == np.float32
+    assert_allclose(fitted.predict(X), np.column_stack([truth, -truth]), atol=0.15)
+    assert not fitted.inlier_mask_[weights == 0].any()
+
+
+def test_an_indicator_for_every_level_warns_but_loses_none():
+    X, y, truth = categories(12, dropped=0)
+    with pytest.warns(LinAlgWarning, match="RANK_DEFICIENT"):
+        assert_allclose(RANSACRegressor(random_state=0).fit(X, y).predict(X), truth, atol=0.15)
+
+
+def test_a_level_whose_rows_all_disagree_is_in_doubt():
+    X, y, _ = categories(12)
+    y[X[:, 1] == 1] = 100 * np.arange(np.sum(X[:, 1]))
+    with pytest.warns(ConvergenceWarning, match="LOW_CONFIDENCE"):
+        RANSACRegressor(residual_threshold=0.3, random_state=0).fit(X, y)
+
+
+@pytest.mark.usefixtures("array_api")
+@pytest.mark.parametrize("library", ["torch", "array_api_strict"])
+def test_levels_follow_x(library):
+    X, y, truth = categories(12)
+    moved = __import__(library).asarray(X)
+    with sklearn.config_context(array_api_dispatch=True):
+        fitted = RANSACRegressor(random_state=0).fit(moved, y)
+        assert_allclose(to_numpy(fitted.predict(moved)), truth, atol=0.15)
+    assert type(fitted.inlier_mask_) is type(moved)
+
+
+@pytest.mark.parametrize("inner", [LinearRegression, linear_model.LinearRegression])
+@pytest.mark.parametrize(("request_", "name"), [(True, "sample_weight"), ("trust", "trust")])
+def test_weights_are_routed_as_the_inner_estimator_asks(inner, request_, name):
+    (X, y), weights = table(), np.arange(60.0)
+    expected = seeded(RANSACRegressor).fit(X, y, sample_weight=weights)
+    with sklearn.config_context(enable_metadata_routing=True):
+        asking = inner().set_fit_request(sample_weight=request_)
+        asking.set_score_request(sample_weight=request_)
+        pipeline = make_pipeline(seeded(RANSACRegressor).set_params(estimator=asking))
+        assert_array_equal(pipeline.fit(X, y, **{name: weights})[-1].coef_, expected.coef_)
+        assert pipeline.get_metadata_routing().consumes("score", [name]) == {name}
+
+
+def test_weights_that_the_inner_estimator_declines_are_not_used():
+    (X, y), weights = table(), np.arange(60.0)
+    with sklearn.config_context(enable_metadata_routing=True):
+        robust = RANSACRegressor(LinearRegression().set_fit_request(sample_weight=False))
+        with pytest.raises(TypeError, match="declined"):
+            robust.fit(X, y, sample_weight=weights)
+        assert not robust.get_metadata_routing().consumes("fit", ["sample_weight"])
+        robust.set_fit_request(sample_weight=True)
+        assert robust.get_metadata_routing().consumes("fit", ["sample_weight"])
+
+
+@pytest.mark.parametrize("kind", ESTIMATORS)
+def test_a_failed_fit_changes_nothing(kind):
+    X, y = table()
+    for estimator in seeded(kind), seeded(kind).fit(pd.DataFrame(X, columns=list("abc")), y):
+        before = dict(vars(estimator))
+        with pytest.raises(ValueError, match="NaN"):
+            estimator.fit(X[:30, :2] * [1, np.nan], y[:30])
+        assert vars(estimator).keys() == before.keys()
+        assert all(getattr(estimator, name) is value for name, value in before.items())
+
+
 def test_ransac_warns_of_a_fit_to_noise():
     X, y = np.random.default_rng(0).uniform(size=(2, 100))
     with pytest.warns(ConvergenceWarning, match="LOW_CONFIDENCE") as caught:

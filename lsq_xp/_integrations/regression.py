@@ -10,6 +10,7 @@ from .._arrays.options import Fuse, current_fuse
 from .._arrays.status import Status
 from .._engine import on_values
 from .._fitting.fit import fit
+from .._fitting.ransac import ransac
 from .._linalg.lstsq import LstsqResult, lstsq
 from .._linalg.sides import Sides
 from .._linalg.solve import solve
@@ -36,6 +37,26 @@ class Coefficients(NamedTuple):
     coef: Array
     intercept: Array
     status: Array
+
+
+class Search(NamedTuple):
+    """The options of `ransac`."""
+
+    threshold: float | None
+    confidence: float
+    max_trials: int
+    seed: int
+
+
+class Robust(NamedTuple):
+    """`Coefficients`, and how RANSAC came to them."""
+
+    coef: Array
+    intercept: Array
+    status: Array
+    inliers: Array
+    threshold: Array
+    trials: Array
 
 
 def fuse_for(samples: Samples) -> Fuse:
@@ -70,6 +91,12 @@ def total_least_squares(samples: Samples, intercept: bool) -> Coefficients:
     basis = xp.linalg.svd(in_use, full_matrices=False)[2][: int(ordinary.rank[0]), :].mT
     solved = tls(X @ basis, y, weights=weights)
     return _uncentre(basis @ solved.x, xp.where(solved.ok, ordinary.status, solved.status), means)
+
+
+def robust_least_squares(samples: Samples, model: Linear, search: Search) -> Robust:
+    found = ransac(model, samples.X, samples.y.mT, weights=samples.weights, **search._asdict())
+    coef, intercept = found.params.coef, found.params.intercept
+    return Robust(coef, intercept, found.status, found.inliers, found.threshold, found.trials)
 
 
 def _solve_centred(centred: Samples, means: Array | None) -> LstsqResult:
