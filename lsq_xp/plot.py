@@ -24,6 +24,8 @@ with needs_extra("plot", "Matplotlib"):
     import matplotlib.pyplot as plt
     from matplotlib.axes import Axes
     from matplotlib.collections import LineCollection, PathCollection
+    from matplotlib.legend import Legend
+    from matplotlib.transforms import Bbox
 
 __all__ = ["fit", "histogram", "hypotheses", "points", "residuals"]
 
@@ -138,7 +140,9 @@ def histogram(
     result, *data, where, label, ax
         As for `fit`, in any number of dimensions.
     bins : int or sequence of floats
-        Their number, or their edges. Give the same edges to histograms that share the axes.
+        Their number, or their edges. Give the same edges to histograms that share the axes. A
+        number of bins leaves out residuals that lie far from all the rest, as those of fill values
+        do. The legend counts the rows that are in no bin.
 
     Examples
     --------
@@ -150,9 +154,12 @@ def histogram(
     """
     problem = drawing.problem_of(result, data, where)
     values = problem.residuals[np.isfinite(problem.residuals)]
+    edges = np.histogram_bin_edges(drawing.bulk(values, problem.threshold), bins)
+    if beyond := np.count_nonzero((values < edges[0]) | (values > edges[-1])):
+        label = f"{label}\n{beyond:,} out of range"
 
     ax = _axes(ax)
-    ax.hist(values, bins, alpha=0.6, label=_with_status(label, problem))
+    ax.hist(values, edges.tolist(), alpha=0.6, label=_with_status(label, problem))
     if problem.threshold is not None:
         style: dict[str, Any] = {"color": _DARK, "linestyle": "--", "linewidth": 1}
         ax.axvline(problem.threshold, label="threshold", **style)
@@ -225,12 +232,18 @@ def hypotheses(
     ax.set(xlim=ax.get_xlim(), ylim=ax.get_ylim())
     if hasattr(shapes, "radius"):
         ax.set_aspect("equal")
-    for k, i in enumerate(np.delete(range(len(paths)), best)):
+    rivals = np.delete(range(len(paths)), best)
+    for k, i in enumerate(rivals):
         ax.plot(*paths[i].T, color="C0", linewidth=0.8, alpha=0.6, label="" if k else "hypotheses")
-        _annotate(ax, str(support[i]), paths[i], np.concatenate(paths[:i] + paths[i + 1 :]))
     ax.plot(*paths[best].T, color="C3", linewidth=2, label=f"best: {support[best]} inliers")
     ax.plot(*at[samples[best]].T, "o", color="C3", markersize=10, fillstyle="none")
-    return _with_legend(ax)
+    _with_legend(ax)
+    # Matplotlib would choose the legend's place again at each drawing, and so could cover a count.
+    taken = [_pin_legend(ax)]
+    for i in rivals:
+        others = np.concatenate(paths[:i] + paths[i + 1 :])
+        taken += _annotate(ax, str(support[i]), paths[i], others, taken)
+    return ax
 
 
 def points(
@@ -315,16 +328,38 @@ def _equal_scales(ax: Axes) -> None:
     ax.set_aspect("equal", adjustable="box" if is_shared else "datalim")
 
 
-def _annotate(ax: Axes, text: str, path: Array, others: Array) -> None:
-    """On the visible part of the path, where it is farthest from the others."""
+def _pin_legend(ax: Axes) -> Bbox:
+    """Keep the legend in the place that is best now, and give its box on the display."""
+    ax.apply_aspect()
+    legend: Any = ax.get_legend()
+    box: Any = legend.get_window_extent()
+    # Of the room that the legend has to move in, the share that lies left of it and below it.
+    shares = (box.p0 - ax.bbox.p0) / np.maximum(ax.bbox.size - box.size, 1)
+    column, row = np.digitize(shares, [1 / 3, 2 / 3])
+    place = f"{('lower', 'center', 'upper')[row]} {('left', 'center', 'right')[column]}"
+    legend.set_loc("center" if row == column == 1 else place)
+    return Bbox(legend.get_window_extent().get_points())
+
+
+def _annotate(ax: Axes, text: str, path: Array, others: Array, taken: list[Bbox]) -> list[Bbox]:
+    """On the visible part of the path, clear of those boxes and far from the other paths.
+
+    Gives the text's own box, if it is visible.
+    """
     low, high = np.sort([ax.get_xlim(), ax.get_ylim()]).T
     margin = 0.04 * (high - low)
-    spots = path[np.all((path > low + margin) & (path < high - margin), axis=1)][::4]
-    if len(spots):
-        gaps = np.linalg.norm((spots[:, None] - others[::4]) / margin, axis=2).min(axis=1)
-        x, y = spots[gaps.argmax()]
-        box = {"boxstyle": "round,pad=0.15", "facecolor": "white", "edgecolor": "none"}
-        ax.text(x, y, text, color="C0", fontsize="small", ha="center", va="center", bbox=box)
+    spots = path[np.all((path > low + margin) & (path < high - margin), axis=1)]
+    if not len(spots):
+        return []
+    frame = {"boxstyle": "round,pad=0.15", "facecolor": "white", "edgecolor": "none"}
+    style: dict[str, Any] = {"fontsize": "small", "ha": "center", "va": "center", "bbox": frame}
+    # Where there is no free spot, or the axes shrink, it is still read over the legend.
+    label = ax.text(0, 0, text, color="C0", zorder=Legend.zorder + 1, **style)
+    reach, shown = np.multiply(0.8, label.get_window_extent().size), ax.transData.transform(spots)
+    covered = sum(np.all((shown > box.p0 - reach) & (shown < box.p1 + reach), 1) for box in taken)
+    gaps = np.linalg.norm((spots[:, None] - others[::4]) / margin, axis=2).min(axis=1)
+    label.set_position(spots[np.lexsort([-gaps, covered])[0]])
+    return [label.get_window_extent()]
 
 
 def _with_status(label: str, problem: drawing.Problem) -> str:

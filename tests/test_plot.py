@@ -53,7 +53,8 @@ def test_the_arrays_of_any_library(xp):
         assert_allclose(drawn(ax)["outliers"].get_offsets()[:, 0], X[::5], rtol=xp.eps)
         assert_allclose(ax.lines[0].get_ydata()[[0, -1]], [3, 11], atol=0.2)
         assert len(segments(plot.residuals(line, x, y))) == 20
-        assert sum(bar.get_height() for bar in plot.histogram(line, x, y).patches) == 20
+        bars = plot.histogram(line, x, y, bins=[-1, 1, 30]).patches
+        assert [bar.get_height() for bar in bars] == [16, 4]
         assert "best: 16 inliers" in legend(plot.hypotheses(lx.Polynomial(1), x, y, threshold=1))
         assert legend(plot.points(xp.asarray(CLOUD), line.inliers)) == ["outliers", "inliers"]
 
@@ -140,6 +141,31 @@ def test_the_histogram_marks_the_threshold(model, marks):
     counts, _ = np.histogram(result.params.residuals(CLOUD), 5)
     assert_array_equal([bar.get_height() for bar in ax.patches], counts)
     assert [line.get_xdata()[0] for line in ax.lines] == marks
+
+
+@pytest.mark.parametrize(("fill", "filled"), [(-9999, 2), (9.97e36, 12)])
+def test_fill_values_do_not_stretch_the_histogram(fill, filled):
+    y = np.where(np.arange(20) < filled, fill, Y)
+    ax = plot.histogram(lx.ransac(lx.Polynomial(1), X, Y, threshold=0.5), X, y)
+    assert np.abs(ax.get_xlim()).max() < 1
+    assert sum(bar.get_height() for bar in ax.patches) == 20 - filled
+    assert legend(ax)[0] == f"residuals\n{filled} out of range"
+
+
+def test_the_histogram_of_a_plain_fit_counts_what_it_leaves_out():
+    assert legend(plot.histogram(LINE, X, Y)) == ["residuals"]
+    assert legend(plot.histogram(LINE, X, [-9999, *Y[1:]])) == ["residuals\n1 out of range"]
+    assert legend(plot.histogram(LINE, X, Y, bins=[5, 6])) == ["residuals\n20 out of range"]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_nothing_covers_a_count(seed):
+    x, y = np.random.default_rng(seed).uniform(size=(2, 100))
+    ax = plot.hypotheses(lx.Polynomial(1), x, y, threshold=0.1, count=20)
+    ax.figure.canvas.draw()
+    boxes = [each.get_window_extent() for each in (ax.get_legend(), *ax.texts)]
+    assert len(boxes) > 15
+    assert [box.count_overlaps(boxes) for box in boxes] == [1] * len(boxes)
 
 
 def test_each_hypothesis_has_its_count():

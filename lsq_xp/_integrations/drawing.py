@@ -18,6 +18,8 @@ from .._models.sphere import SphereParams
 from .._models.transform import TransformParams
 
 _STEPS = 256
+# Residuals beyond a gap of this ratio would leave the smaller ones a tenth of the bins.
+_GAP = 10
 
 
 class Problem(NamedTuple):
@@ -109,6 +111,16 @@ def problem_of(result: Any, data: Sequence[ArrayLike], where: ArrayLike | None) 
     if threshold is not None:
         inliers = one_for_each_row("result.inliers", result.inliers, len(drawn))[drawn] > 0
     return Problem(params, only_rows(arrays, drawn), residuals[drawn], inliers, threshold, status)
+
+
+def bulk(residuals: Array, threshold: float | None) -> Array:
+    """Those before the first wide gap in size, beyond the threshold or else the median."""
+    sizes = np.abs(residuals)
+    start = threshold or (np.quantile(sizes, 0.5, method="lower") if len(sizes) else 0)
+    steps = np.sort(np.append(sizes[sizes > start], start))
+    before_a_gap = steps[:-1][(steps[1:] / _GAP > steps[:-1]) & (steps[:-1] > 0)]
+    kept = residuals[sizes <= before_a_gap.min(initial=np.inf)]
+    return kept if len(kept) else residuals
 
 
 def is_curve(params: Any) -> bool:
