@@ -1,10 +1,12 @@
 """Find the plane that holds the most points of a scan."""
 
 import argparse
+import csv
 import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 import lsq_xp as lx
 
@@ -19,25 +21,45 @@ def read_points(args):
             if key not in archive:
                 raise ValueError(f"it has no array {key!r}; pass --key with one of {archive.files}")
             return archive[key]
-    layout = {"delimiter": args.delimiter or ("," if suffix == ".csv" else None), "quotechar": '"'}
     try:
-        return np.loadtxt(
-            args.file,
-            usecols=(0, 1, 2),
-            skiprows=args.skip,
-            ndmin=2,
-            encoding="utf-8-sig",
-            **layout,
+        return read_table(args)
+    except (ValueError, csv.Error) as error:
+        advice = (
+            "Pass UTF-8 text with decimal points, --skip for the lines above the table, and "
+            "--delimiter if the separator was mistaken."
         )
-    except ValueError as error:
-        advice = "Pass UTF-8 text, with --skip for a header and --delimiter for another separator."
         raise ValueError(f"{error}\n{advice}") from error
+
+
+def read_table(args):
+    table = pd.read_csv(
+        args.file,
+        sep=args.delimiter,
+        engine="python",
+        header=None,
+        dtype=str,
+        skiprows=args.skip,
+        skipinitialspace=True,
+        encoding="utf-8-sig",
+    ).dropna(how="all")
+    if pd.to_numeric(table.head(1).stack().dropna()[:3], errors="coerce").notna().all():
+        if args.columns:
+            raise ValueError("it has no header; leave out --columns")
+        return table.iloc[:, :3].to_numpy(float)
+    # NumPy starts a header with "# ", and CloudCompare with "//".
+    names = [name.strip("#/ ").lower() for name in table.iloc[0].fillna("") if name != "#"]
+    wanted = [name.lower() for name in args.columns or "xyz"]
+    if any(names.count(name) != 1 for name in wanted):
+        raise ValueError(f"its header is {names}; pass --columns with the names of x, y and z")
+    return table.iloc[1:, [names.index(name) for name in wanted]].to_numpy(float)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "file", type=Path, help=".npy, .npz or text, with x, y and z first in each row"
+        "file",
+        type=Path,
+        help=".npy, .npz or text, with x, y and z first in each row unless a header names them",
     )
     parser.add_argument(
         "--threshold",
@@ -49,10 +71,10 @@ def main():
         "--key", default="points", help="the array of an .npz (default: %(default)s)"
     )
     parser.add_argument(
-        "--delimiter",
-        help="between a text file's columns (default: a comma in .csv, else white space)",
+        "--columns", nargs=3, metavar=("X", "Y", "Z"), help="their names in a text file's header"
     )
-    parser.add_argument("--skip", type=int, default=0, help="header lines of a text file")
+    parser.add_argument("--delimiter", help="between a text file's columns (default: detected)")
+    parser.add_argument("--skip", type=int, default=0, help="lines above the table and its header")
     args = parser.parse_args()
 
     try:

@@ -1,6 +1,7 @@
 """The examples run as they are written."""
 
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -51,23 +52,58 @@ def assert_fitted_the_batch(finished):
     assert 0 < float(re.search(r"median error[^.]* ([\d.]+\d)", finished.stdout)[1]) < 0.02
 
 
+@pytest.fixture
+def ground_plane(monkeypatch, capsys):
+    """Gives the normal that the script prints. In this process, pandas is imported only once."""
+
+    def normal_in(*arguments):
+        monkeypatch.setattr(sys, "argv", ["ground_plane.py", *map(str, arguments)])
+        runpy.run_path(str(ROOT / "examples" / "ground_plane.py"), run_name="__main__")
+        return np.array(capsys.readouterr().out.split()[1:4], float)
+
+    return normal_in
+
+
 @pytest.mark.parametrize("name", ["scan.npy", "scan.npz", "scan.xyz", "scan.csv"])
-def test_ground_plane(tmp_path, name):
+def test_ground_plane(ground_plane, tmp_path, name):
     points, normal = cluttered_plane()
     points[-1] = np.nan
     np.save(tmp_path / "scan.npy", points.reshape(20, 15, 3))
     np.savez(tmp_path / "scan.npz", colours=points * 0, points=points)
     np.savetxt(tmp_path / "scan.xyz", np.hstack([points, points]), header="x y z r g b")
     np.savetxt(tmp_path / "scan.csv", points, delimiter=",", newline="\r\n", encoding="utf-8-sig")
-    printed = run("ground_plane.py", name, folder=tmp_path).stdout.split()
-    assert_allclose(np.array(printed[1:4], float), normal, atol=0.005)
+    assert_allclose(ground_plane(tmp_path / name), normal, atol=0.005)
 
 
 @pytest.mark.parametrize(
-    ("text", "advice"), [("x y z\n1 2 3\n", "--skip"), ("0 0 0\n1 1 1\n2 2 2\n", "DEGENERATE")]
+    ("header", "row", "options"),
+    [
+        ("z,y,x", "{2},{1},{0}", []),
+        ("# z y x", "{2} {1} {0}", []),
+        ('"id";"Y";"X";"Z"', "p;{1};{0};{2}\n;;;", []),
+        ("//Z\tX\tY", "{2}\t{0}\t{1}\n", []),
+        ("    0.0    0.0    0.0", "{0:9.4f}{1:9.4f}{2:9.4f}", []),
+        ("A scan\nup,east,north", "{2},{0},{1}", ["--skip=1", "--columns", "east", "north", "up"]),
+    ],
 )
-def test_ground_plane_says_what_is_wrong(tmp_path, text, advice):
+def test_ground_plane_reads_tables(ground_plane, tmp_path, header, row, options):
+    points, normal = cluttered_plane()
+    (tmp_path / "scan.csv").write_text("\n".join([header, *(row.format(*p) for p in points)]))
+    assert_allclose(ground_plane(tmp_path / "scan.csv", *options), normal, atol=0.005)
+
+
+@pytest.mark.parametrize(
+    ("text", "advice"),
+    [
+        ("A scan\nx y z\n1 2 3\n", "--skip for"),
+        ("up,east,north\n1,2,3\n", "--columns with"),
+        ("x;y;z\n1,5;2,5;3,5\n", "decimal points"),
+        ("0 0 0\n1 1 1\n2 2 2\n", "DEGENERATE"),
+    ],
+)
+def test_ground_plane_says_what_is_wrong(ground_plane, capsys, tmp_path, text, advice):
     (tmp_path / "scan.txt").write_text(text)
-    finished = run("ground_plane.py", "scan.txt", folder=tmp_path)
-    assert finished.returncode
-    assert advice in finished.stderr
+    with pytest.raises(SystemExit) as stop:
+        ground_plane(tmp_path / "scan.txt")
+    assert stop.value.code
+    assert advice in f"{capsys.readouterr().err} {stop.value.code}"
