@@ -11,7 +11,15 @@ from typing import Any, Literal, Self
 
 from ._arrays.aliases import Array, ArrayLike
 from ._arrays.checks import check_choice, check_flag, check_fraction, check_integer
-from ._arrays.libraries import device_of, has_float64, library_name, namespace_of, quietly, to_numpy
+from ._arrays.libraries import (
+    NUMPY,
+    device_of,
+    has_float64,
+    library_name,
+    namespace_of,
+    quietly,
+    to_numpy,
+)
 from ._arrays.options import options
 from ._arrays.status import Status, has_no_answer
 from ._integrations.extras import needs_extra
@@ -27,7 +35,7 @@ from ._integrations.regression import (
 )
 from ._models.linear import Linear
 
-with needs_extra("sklearn", "scikit-learn 1.6 or later"):
+with needs_extra("sklearn", "scikit-learn 1.7 or later"):
     from scipy.linalg import LinAlgWarning  # type: ignore[import-untyped, unused-ignore]
     from sklearn import get_config, linear_model
     from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
@@ -359,6 +367,8 @@ def _floating(X: Array) -> Array:
 
 def _beside(X: Array, values: ArrayLike, name: str, most_axes: int) -> Array:
     """One value or row for each sample, in the library, on the device and of the dtype of X."""
+    # Under array API dispatch, scikit-learn 1.7 refuses a list.
+    values = NUMPY.asarray(values) if isinstance(values, list | tuple) else values
     xp, array = namespace_of(X), check_array(values, ensure_2d=False, input_name=name)
     if array.ndim > most_axes or array.shape[0] != X.shape[0]:
         raise ValueError(
