@@ -11,7 +11,7 @@ from torch.autograd import gradcheck, gradgradcheck
 
 import lsq_xp as lx
 
-from .support.differentiable import CALLS, curve, fitted, problem
+from .support.differentiable import CALLS, DELICATE, along_a_line, curve, fitted, problem
 from .support.reference import noisy_system
 from .test_custom_model import Saturation
 
@@ -42,9 +42,101 @@ def test_gradcheck(name):
     )
 
 
-@pytest.mark.parametrize("name", ["lstsq", "sides", "ridge"])
+def by_autograd(function, order, at=0.0):
+    (t,) = leaves(at)
+    found = function(t)
+    for left in reversed(range(order)):
+        (found,) = torch.autograd.grad(found, t, create_graph=left > 0)
+    return found.item()
+
+
+def by_differences(function, order):
+    """From the derivative of one order less."""
+    ahead, behind = (by_autograd(function, order - 1, at) for at in (1e-3, -1e-3))
+    return (ahead - behind) / 2e-3
+
+
+def forward(function):
+    return lambda t: torch.func.jvp(function, (t,), (torch.ones_like(t),))[1]
+
+
+ZERO = torch.tensor(0.0, dtype=torch.float64)
+
+
+@pytest.mark.parametrize("name", [*CALLS, "custom"])
 def test_second_derivatives(name):
+    loss = along_a_line(CALLS.get(name) or fitted(Saturation(), curve, "theta"), torch)
+    found = by_autograd(loss, 2)
+    assert_allclose(found, by_differences(loss, 2), rtol=1e-4)
+    assert_allclose(forward(torch.func.grad(loss))(ZERO), found, rtol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["wide ridge", "deficient", "qr", "solve_triangular", "tls"])
+def test_third_derivatives(name):
+    loss, grad = along_a_line(CALLS[name], torch), torch.func.grad
+    found = by_autograd(loss, 3)
+    assert_allclose(found, by_differences(loss, 3), rtol=1e-4)
+    assert_allclose([grad(grad(grad(loss)))(ZERO), grad(forward(forward(loss)))(ZERO)], found)
+
+
+@pytest.mark.parametrize("name", ["lstsq", "sides", "ridge"])
+def test_gradgradcheck(name):
     assert gradgradcheck(CALLS[name], leaves(*problem(batch=1)), check_fwd_over_rev=True)
+
+
+@pytest.mark.parametrize("name", ["wide", "qr", "solve_triangular"])
+def test_complex_second_derivatives(name):
+    loss = along_a_line(lambda p, w: CALLS[name](p + 1j * p.flip(1) ** 2, w), torch)
+    assert_allclose(by_autograd(loss, 2), by_differences(loss, 2), rtol=1e-4)
+
+
+@pytest.mark.parametrize("ridge", [0, 1e-12, 1e-8, 1e-4, 1])
+def test_second_derivatives_of_a_wide_problem_at_any_ridge(ridge):
+    def dual_form(p, w):
+        a, b = p[0, :2, :3], p[0, :2, 3]
+        return (a.T @ torch.linalg.solve(a @ a.T + ridge * w[0, 0] * torch.eye(2), b),)
+
+    def ours(p, w):
+        return lx.lstsq(p[0, :2, :3], p[0, :2, 3], ridge=ridge * w[0, 0])[:1]
+
+    found, expected = (by_autograd(along_a_line(f, torch), 2) for f in (ours, dual_form))
+    assert_allclose(found, expected, rtol=1e-6)
+
+
+def test_second_derivatives_of_an_rss_with_many_answers():
+    def rss(columns):
+        return lambda p, w: (lx.fit(lx.Linear(), p[..., columns], p[..., 2], weights=w).rss,)
+
+    found, expected = (by_autograd(along_a_line(rss(c), torch), 2) for c in ([0, 1, 0], [0, 1]))
+    assert_allclose(found, expected)
+    ring = torch.tensor([[1.0, 0], [0, 1], [-1, 0], [0, -1]]).double()
+    assert_allclose(by_autograd(lambda t: lx.fit(lx.Line(), (ring + t) * (1 + t)).rss, 2), 4)
+
+
+def test_mixed_ways_to_differentiate_are_right_or_raise():
+    loss = along_a_line(CALLS["polynomial"], torch)
+    expected = by_autograd(loss, 2)
+
+    def mapped(t):
+        return torch.func.vmap(loss)(t[None])[0]
+
+    hessian = torch.autograd.functional.hessian
+    assert_allclose(hessian(loss, ZERO, vectorize=True), expected)
+    assert_allclose(torch.autograd.functional.hvp(loss, ZERO, ZERO + 1)[1], expected)
+    for function, order in (mapped, 2), (torch.func.grad(loss), 1), (forward(loss), 1):
+        assert_allclose(by_autograd(function, order), expected)
+        with pytest.raises(RuntimeError, match="could not foresee"):
+            by_autograd(function, order + 1)
+
+
+def test_a_truncated_solution_has_no_gradient():
+    def total(a):
+        return lx.lstsq(a, [1, 2, 3], rtol=0.1).x.sum()
+
+    with pytest.raises(ValueError, match="rtol drops singular values"):
+        gradients(total, [[1, 1], [1, 1.01], [1, 1]])
+    for a in np.ones((3, 2)), np.eye(3, 2):
+        assert_allclose(gradients(total, a), gradients(lambda a: lx.lstsq(a, [1, 2, 3]).x.sum(), a))
 
 
 @pytest.mark.parametrize("name", ["lstsq", "wide", "qr", "solve_triangular"])
@@ -111,6 +203,7 @@ def test_ties_that_do_not_matter():
 def test_qr_at_deficient_rank_and_in_complete_mode():
     (by_a,) = gradients(lambda a: lx.qr(a).R[0, 0], [[3.0, 0], [4, 0]])
     assert_allclose(by_a, [[0.6, 0], [0.8, 0]])
+    assert not gradients(lambda a: lx.qr(a).Q[:, 1:].sum(), np.eye(4)[:, [0, 0, 1]])[0].any()
     assert np.isfinite(gradients(lambda a: sum(x.sum() for x in lx.qr(a)), np.ones((4, 3)))).all()
     with pytest.raises(ValueError, match="pass mode='reduced'"):
         lx.qr(*leaves(np.eye(3, 2)), mode="complete")
@@ -239,7 +332,7 @@ def test_diffusion_weights_in_float32(public_data):
     assert np.linalg.norm(single - double) < 1e-3 * np.linalg.norm(double)
 
 
-@pytest.mark.parametrize("name", ["lstsq", "plane"])
+@pytest.mark.parametrize("name", ["lstsq", "qr", "plane"])
 def test_the_graph_is_freed(name):
     points, weights = leaves(*problem())
     scaled = points * 2
@@ -275,6 +368,46 @@ def test_a_heavy_row_in_float32():
     a, b, w = rng.normal(size=(12, 3)), rng.normal(size=12), np.r_[1e7, np.ones(11)]
     error = relative_error_in_float32(lambda a, b, w: lx.lstsq(a, b, weights=w).x.sum(), a, b, w)
     assert error < 1e-5
+
+
+def test_a_heavy_row_that_leaves_the_columns_independent():
+    a, b = np.c_[np.ones(5), np.arange(5)], np.array([0.1, 1.3, 1.9, 3.2, 3.7])
+    w = np.r_[1e6, np.ones(4)]
+    assert relative_error_in_float32(lambda a, b, w: lx.lstsq(a, b, weights=w).x[1], a, b, w) < 1e-5
+
+
+@pytest.mark.parametrize("name", ["tls", "linear", "log", "york", "plane", "rigid", "affine"])
+@pytest.mark.parametrize("kind", DELICATE)
+def test_delicate_fits_in_float32(name, kind):
+    def loss(p, w):
+        return CALLS[name](p, w)[0].sum()
+
+    assert relative_error_in_float32(loss, *DELICATE[kind]()) < 1e-5
+
+
+def test_second_derivatives_under_stiff_weights_in_float32():
+    p, w = (torch.tensor(np.float32(each)) for each in DELICATE["stiff"]())
+
+    def second(dtype):
+        def loss(t):
+            moved = p.to(dtype) + t.to(dtype) * p.to(dtype).flip(1)
+            return CALLS["polynomial"](moved, w.to(dtype))[0].sum()
+
+        return by_autograd(loss, 2)
+
+    assert_allclose(second(torch.float32), second(torch.float64), rtol=1e-5)
+
+
+def test_a_stiff_problem_changes_no_other_gradient():
+    points, weights = problem()
+    stiff = weights.copy()
+    stiff[1, 3] = 1e8
+    found, expected = (
+        gradients(lambda p, w: CALLS["plane"](p, w)[0].sum(), points, w, dtype=torch.float32)
+        for w in (stiff, weights)
+    )
+    for ours, theirs in zip(found, expected, strict=True):
+        assert_array_equal(ours[0], theirs[0])
 
 
 def test_a_mask_may_be_reused_before_the_backward_pass():

@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose
 
 import lsq_xp as lx
 
-from .support.differentiable import CALLS, problem
-from .test_gradients import gradients, leaves
+from .support.differentiable import CALLS, DELICATE, along_a_line, problem
+from .test_gradients import by_autograd, gradients, leaves
 from .test_process import python
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.script:DeprecationWarning")
@@ -103,6 +103,23 @@ print("agrees")
     assert python(code).split() == ["agrees"]
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit.trace:DeprecationWarning")
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+@pytest.mark.parametrize("name", ["lstsq", "qr", "plane"])
+def test_jit_trace_is_refused(name):
+    given = tuple(map(torch.tensor, problem()))
+    # An earlier call must leave no way round the refusal.
+    CALLS[name](*given)
+    with pytest.raises(TypeError, match=r"use torch\.compile"):
+        torch.jit.trace(CALLS[name], given)
+
+
+@pytest.mark.skipif(not hasattr(torch.Tag, "cudagraph_unsafe"), reason="PyTorch lacks the tag")
+def test_no_cuda_graph_captures_a_search():
+    torch.func.vmap(CALLS["lstsq"])(*map(torch.tensor, problem()))
+    assert torch.Tag.cudagraph_unsafe in torch.ops.lsq_xp.search.default.tags
+
+
 @pytest.fixture
 def x64():
     # A callback runs in another thread, which does not see `jax.enable_x64`.
@@ -143,3 +160,41 @@ def test_jax_second_derivatives_and_refusals():
     assert complete(p).shape == (1, 9, 9)
     with pytest.raises(ValueError, match="pass mode='reduced'"):
         jax.grad(lambda a: complete(a).sum())(p)
+
+    truncated = jax.jit(lambda a: lx.lstsq(a, a[..., 0], rtol=0.9).x.sum())
+    assert np.isfinite(truncated(p))
+    with pytest.raises(Exception, match="rtol drops singular values"):
+        jax.grad(truncated)(p).block_until_ready()
+
+
+@pytest.mark.parametrize(
+    ("name", "order"), [("wide ridge", 2), ("tls", 2), ("solve_triangular", 3)]
+)
+@pytest.mark.usefixtures("x64")
+def test_jax_higher_derivatives(name, order):
+    derivative = jax.jit(along_a_line(CALLS[name], jax.numpy))
+    for by in (jax.grad, jax.jacfwd, jax.grad)[:order]:
+        derivative = by(derivative)
+    assert_allclose(jax.jit(derivative)(0.0), by_autograd(along_a_line(CALLS[name], torch), order))
+
+
+def test_jax_outside_jit_counts_the_differentiations_of_all_inputs():
+    def x(r, b):
+        return lx.solve_triangular(r[None, None], b[None])[0]
+
+    r, b = jax.numpy.asarray([2.0, 3.0])
+    assert_allclose(jax.grad(jax.grad(x, 1))(r, b), -1 / 4)
+    assert_allclose(jax.grad(jax.jacfwd(jax.grad(x)))(r, b), -6 * 3 / 2**4)
+
+
+@pytest.mark.parametrize("name", ["lstsq", "tls"])
+def test_delicate_problems_in_jax_without_float64(name):
+    def loss(p, w):
+        return CALLS[name](p, w)[0].sum()
+
+    problems = [problem(batch=1, rows=12), *(make() for make in DELICATE.values())]
+    given = [np.float32(np.concatenate(each)) for each in zip(*problems, strict=True)]
+    found = jax.jit(jax.vmap(jax.grad(loss, (0, 1))))(*given)
+    for ours, exact in zip(found, gradients(loss, *map(np.float64, given)), strict=True):
+        for one, expected in zip(np.float64(ours), exact, strict=True):
+            assert np.linalg.norm(one - expected) < 1e-5 * np.linalg.norm(expected)

@@ -12,8 +12,9 @@ from torch.fx.experimental.symbolic_shapes import guard_scalar
 from .aliases import Array
 from .libraries import dtype_name
 from .mapped import over_leading_axes
+from .torch_derivatives import attach_settled, with_derivatives_of
 from .tracing import TRACEABLE, Arrays, Job, has_tangent, is_plain_tensor
-from .trees import arrays_in, count_problems, with_arrays
+from .trees import arrays_in, count_problems, where_problems, with_arrays
 
 # An operator takes only tensors and simple values, so all else goes by name.
 _JOBS: dict[str, Job] = {}
@@ -28,7 +29,9 @@ def _search(job: str, arrays: list[torch.Tensor]) -> list[torch.Tensor]:
     return [result.clone(memory_format=torch.contiguous_format) for result in results]
 
 
-_operator = torch.library.custom_op("lsq_xp::search", _search, mutates_args=())
+# A search waits for the GPU, so no CUDA graph may capture it. PyTorch 2.7 has no way to say so.
+_TAGS = {"tags": (torch.Tag.cudagraph_unsafe,)} if hasattr(torch.Tag, "cudagraph_unsafe") else {}
+_operator = torch.library.custom_op("lsq_xp::search", _search, mutates_args=(), **_TAGS)
 
 
 def _on_no_problems(job: Job, arrays: Sequence[Array]) -> Any:
@@ -57,33 +60,6 @@ _operator.register_fake(_fake)
 _operator.register_vmap(_mapped)
 
 
-class _Pulled(torch.autograd.Function):  # type: ignore[misc]
-    """Plain reverse mode, which needs the surrogate only if the pullback will not do."""
-
-    @staticmethod
-    def forward(context: Any, rule: Any, *inputs: Array) -> Arrays:
-        values, context.surrogate, context.pullback = rule
-        context.save_for_backward(*inputs)
-        return tuple(value.clone() for value in values)
-
-    @staticmethod
-    def backward(context: Any, *cotangents: Array) -> Arrays:
-        inputs, again = context.saved_tensors, torch.is_grad_enabled()
-        plain = not again and all(map(is_plain_tensor, cotangents))
-        if plain and (found := context.pullback(*cotangents)) is not None:
-            return None, *found
-        with torch.enable_grad():
-            # Views, so that an input that was passed twice gets each part of its gradient once.
-            views = [each.view_as(each) for each in inputs]
-            pairs = zip(context.surrogate(*views), cotangents, strict=True)
-            outputs, seeds = zip(*(pair for pair in pairs if pair[0].requires_grad), strict=True)
-            wanted = [view for view in views if view.requires_grad]
-            gradients = iter(
-                torch.autograd.grad(outputs, wanted, seeds, create_graph=again, allow_unused=True)
-            )
-        return None, *(next(gradients) if view.requires_grad else None for view in views)
-
-
 def _is_tracked(tensor: Array) -> bool:
     functorch = torch._C._functorch
     while functorch.is_batchedtensor(tensor):
@@ -107,19 +83,22 @@ class TorchTracer:
     def may_differentiate(self, arrays: Iterable[Array]) -> bool:
         return any(map(_is_tracked, arrays))
 
-    def attach(
+    def attach(self, values: Arrays, surrogate: Callable[..., Arrays], inputs: Arrays) -> Arrays:
+        return with_derivatives_of(values, surrogate(*inputs))
+
+    def attach_settled(
         self,
         values: Arrays,
         surrogate: Callable[..., Arrays],
         inputs: Arrays,
         pullback: Callable[..., Arrays | None] | None = None,
     ) -> Arrays:
-        if pullback and all(is_plain_tensor(each) and not has_tangent(each) for each in inputs):
-            return tuple(_Pulled.apply((values, surrogate, pullback), *inputs))
-        zeros = (each - each.detach() for each in surrogate(*inputs))
-        # An overflow in the surrogate must not reach the value.
-        pairs = zip(values, zeros, strict=True)
-        return tuple(value + torch.where(zero == 0, zero, 0.0) for value, zero in pairs)
+        return attach_settled(values, surrogate, inputs, pullback)
+
+    def where_rarely(self, chosen: Array, rare: Callable[[], Arrays], usual: Arrays) -> Arrays:
+        if is_plain_tensor(chosen) and not chosen.any():
+            return usual
+        return where_problems(xp, chosen, rare(), usual)
 
     def forbid(self, values: Arrays, inputs: Arrays, message: str) -> Arrays:
         if self.may_differentiate(inputs):

@@ -2,6 +2,10 @@
 
 A search runs on plain values, out of the framework's sight. Its results then borrow the derivatives
 of a *surrogate*: a plain formula whose derivatives at this point are those of the solution.
+
+A solution has no such formula, but it is the fixed point of a Newton step whose matrix is held at
+its plain value. That step's derivative by the point is zero there, so each repetition makes one
+more order of derivatives right. A surrogate gives the step, and the tracer repeats it as needed.
 """
 
 import sys
@@ -15,6 +19,9 @@ from .aliases import Array
 from .libraries import on_their_gpu
 
 Arrays = tuple[Array, ...]
+Step = Callable[[Arrays], Arrays]
+Settle = Callable[[Step, Arrays], Arrays]
+"""``settle(step, point)`` is that fixed point of `step`, as a function of its closure."""
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 TRACEABLE: dict[str, Callable[..., Any]] = {}
@@ -39,26 +46,44 @@ class Tracer(Protocol):
 
     def may_differentiate(self, arrays: Iterable[Array]) -> bool: ...
 
-    def attach(
+    def attach(self, values: Arrays, surrogate: Callable[..., Arrays], inputs: Arrays) -> Arrays:
+        """`values`, with the derivatives of ``surrogate(*inputs)``."""
+
+    def attach_settled(
         self,
         values: Arrays,
         surrogate: Callable[..., Arrays],
         inputs: Arrays,
         pullback: Callable[..., Arrays | None] | None = None,
     ) -> Arrays:
-        """`values`, with the derivatives of `surrogate(*inputs)`.
+        """`values`, with the derivatives of ``surrogate(settle, *inputs)``, for a `Settle`.
 
-        `pullback(*cotangents)` may offer the same reverse derivative faster, from plain values.
+        `pullback(*cotangents)` may offer the first reverse derivative faster, from plain values.
         """
+
+    def where_rarely(self, chosen: Array, rare: Callable[[], Arrays], usual: Arrays) -> Arrays:
+        """``rare()`` for the `chosen` problems, else `usual`. It need not run if none is chosen."""
 
     def forbid(self, values: Arrays, inputs: Arrays, message: str) -> Arrays:
         """`values`, which raise if anyone differentiates them by the `inputs`."""
+
+
+def repeat(times: int, step: Step, point: Arrays) -> Arrays:
+    """With `times` given, a `Settle` that is right to that order."""
+    for _ in range(times):
+        point = step(point)
+    return point
 
 
 def tracer_for(arrays: Iterable[Array]) -> Tracer | None:
     for array in arrays:
         if compat.is_torch_array(array):
             torch = sys.modules["torch"]
+            if torch._C._is_tracing():
+                raise TypeError(
+                    "torch.jit.trace cannot record lsq_xp's calls, and would keep this answer for "
+                    "every input; use torch.compile, or call lsq_xp outside the traced function."
+                )
             if (
                 (array.requires_grad and torch.is_grad_enabled())
                 or not is_plain_tensor(array)

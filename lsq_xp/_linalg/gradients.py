@@ -7,28 +7,27 @@ from typing import Any
 
 from .._arrays.aliases import Array, Namespace
 from .._arrays.inputs import Inputs
-from .._arrays.libraries import widened
-from .._arrays.status import has_no_answer
+from .._arrays.libraries import has_float64, widened
+from .._arrays.status import Status, has_no_answer
+from .._arrays.tracing import Arrays, Settle
 from .._arrays.trees import arrays_in, map_arrays
 from .._engine import Engine, Rows, on_values
 from .._kernels import Column, Value
 from .._kernels.matrices import adjoint, identity_like, lengths
-from .._kernels.rows import Selection, all_of, dot, select, total
+from .._kernels.rows import Selection, all_of, dot, highest, select, total
 from .._kernels.triangular import invert_upper
+from .curvature import TOLERATED
 from .implicit import row_gradients
+from .normal_step import Exact, Newton, Normal, exact_terms
+from .solve import solve
 from .system import Solution, System, rows_used
 
 # A column this close to the earlier ones has no direction of its own to follow.
 _DEPENDENT = 64
-# Beyond this relative error, a narrow dtype's gradient is worth the slower, wider formula.
-_TOLERATED = 1e-4
 
 
 def lstsq_gradients(inputs: Inputs, system: System, solution: Solution) -> Solution:
-    """Each Newton step from the solution makes one more derivative right, and there are two.
-
-    At deficient rank, x also follows the row space as that turns (Golub and Pereyra, 1973).
-    """
+    """The solution with its derivatives, which at deficient rank are those at constant rank."""
     xp, tracer, (_, rows, size) = inputs.xp, inputs.tracer, system.a.shape
     assert tracer is not None
     given = system.a, system.b, system.selection.weights, system.ridge
@@ -40,50 +39,64 @@ def lstsq_gradients(inputs: Inputs, system: System, solution: Solution) -> Solut
     rows_given = system.a, system.b, system.selection._replace(where=where)
     held = solution._replace(rank=rank, status=status)
 
-    def surrogate(*arrays: Array) -> tuple[Array, Array]:
+    as_solved = system._replace(selection=rows_given[2])
+    is_narrow = size > 0 and not has_float64(xp, inputs.device)
+
+    def checked(point: Arrays) -> Arrays:
+        if system.rule.rtol is None:
+            return point
+        one = on_values(inputs, rows * size, _one_unless_truncated, as_solved, rank)
+        return point[0] * one[:, :, None], point[1]
+
+    def settled(
+        settle: Settle, arrays: Arrays, chosen: Array, exact: Exact | None = None
+    ) -> Arrays:
         passed = iter(arrays)
         a, b, weights, ridge = (
             None if each is None else widened(xp, inputs.device, next(passed)) for each in given
         )
-        answered = ~has_no_answer(status)[:, :, None]
         finite: Array = rows_used(xp, Selection(None, where, True), a, b)
-        used = finite[:, :, None] & answered
+        used = finite[:, :, None] & chosen
         w = xp.astype(used, xp.real(a).dtype) if weights is None else weights[:, :, None]
         used = used & xp.isfinite(w)
         a, b, w = (xp.where(used, each, 0.0) for each in (a, b, w))
-        ridge = 0.0 if ridge is None else xp.where(answered, ridge[:, None, None], 0.0)
+        ridge = None if ridge is None else xp.where(chosen, ridge[:, None, None], 0.0)
         start, root = (
-            widened(xp, inputs.device, xp.where(answered, each, 0.0))
+            widened(xp, inputs.device, xp.where(chosen, each, 0.0))
             for each in (xp.matrix_transpose(solution.x), solution.root)
         )
+        if is_narrow:
+            # Products of two entries of a, or of the root, must stay in range.
+            unit = xp.max(xp.abs(root), axis=(1, 2), keepdims=True)
+            unit = xp.where(unit > 0, unit, 1.0)
+            a, b, root = a * unit, b * unit, root / unit
+            ridge = None if ridge is None else ridge * unit * unit
+            if exact is not None:
+                scaled = Exact(exact.residual * unit, exact.influence / unit)
+                exact = map_arrays(lambda array: xp.where(used, array, 0.0), scaled)
 
-        def solved(vector: Array) -> Array:
-            return root @ (adjoint(xp, root) @ vector)
-
-        def slope(x: Array) -> Array:
-            return adjoint(xp, a) @ (w * (b - a @ x)) - ridge * x
-
-        # Rounding x to the data's dtype can be all of a heavy row's residual.
-        start = start + tracer.detach(solved(slope(start)))
-        first = slope(start)
-        x = start + solved(first)
-        fixed, fixed_w = tracer.detach(a), tracer.detach(w)
-        turn = adjoint(xp, a) @ (fixed_w * (fixed @ solved(start)))
-        fixed_ridge: Any = 0.0
-        if system.ridge is not None:
-            # A smaller ridge would divide a residual that is mostly rounding.
-            fixed_ridge = tracer.detach(ridge)
-            share = fixed_ridge * xp.sum(xp.abs(root) ** 2, axis=(1, 2), keepdims=True)
-            felt = share > xp.finfo(root.dtype).eps ** 0.5
-            turn = xp.where(felt, first / xp.where(felt, fixed_ridge, 1.0), turn)
-        turn = turn - solved(adjoint(xp, fixed) @ (fixed_w * (fixed @ turn)) + fixed_ridge * turn)
-        x = x + xp.where((rank < size)[:, :, None], turn, solved(slope(x)))
-        residual = b - a @ x
+        normal, deficient = Normal(a, b, w, ridge), (rank < size)[:, :, None]
+        fixed = map_arrays(tracer.detach, normal)
+        newton = Newton(xp, normal, fixed, root, deficient, exact, tracer.detach)
+        x, _ = settle(lambda point: checked(newton.step(point)), newton.start(start, not is_narrow))
+        residual = newton.residual(x) / unit if is_narrow else newton.residual(x)
         rss = xp.sum(w * xp.real(xp.conj(residual) * residual), axis=1)
-        x = xp.matrix_transpose(xp.where(answered, x, 0.0))
-        return xp.astype(x, solution.x.dtype), xp.astype(
-            xp.where(answered[:, 0, :], rss, 0.0), solution.rss.dtype
-        )
+        x, rss = xp.matrix_transpose(xp.where(chosen, x, 0.0)), xp.where(chosen[:, 0, :], rss, 0.0)
+        return xp.astype(x, solution.x.dtype), xp.astype(rss, solution.rss.dtype)
+
+    def surrogate(settle: Settle, *arrays: Array) -> Arrays:
+        answered = ~has_no_answer(status)[:, :, None]
+        if not is_narrow or system.selection.weights is None:
+            return settled(settle, arrays, answered)
+        stiff = _is_stiff(xp, map_arrays(tracer.detach, as_solved), solution.root)
+        stiff = stiff & (status == Status.OK)[:, :, None]
+
+        def exactly() -> Arrays:
+            exact = on_values(inputs, rows * size, exact_terms, as_solved)
+            return settled(settle, arrays, stiff, exact)
+
+        usual = settled(settle, arrays, answered & ~stiff)
+        return tracer.where_rarely(stiff[:, 0, 0], exactly, usual)
 
     def pullback(of_x: Array, of_rss: Array) -> tuple[Array, ...] | None:
         is_plain = system.ridge is None and of_x.dtype == of_rss.dtype and 0 < size <= 16
@@ -91,13 +104,36 @@ def lstsq_gradients(inputs: Inputs, system: System, solution: Solution) -> Solut
             return None
         if held.root is not None and held.root.dtype != of_x.dtype:
             error = on_values(inputs, rows * size, _rounding_of_gradient, rows_given, held)
-            if xp.any(error > _TOLERATED):
+            if not xp.all(error < TOLERATED):
                 return None
         found = on_values(inputs, rows * size, _pull_back, rows_given, held, of_x, of_rss)
         return tuple(arrays_in(found))
 
-    x, rss = tracer.attach(solution[:2], surrogate, tuple(arrays_in(given)), pullback)
+    x, rss = tracer.attach_settled(solution[:2], surrogate, tuple(arrays_in(given)), pullback)
     return solution._replace(x=x, rss=rss)
+
+
+def _is_stiff(xp: Namespace, system: System, root: Array) -> Array:
+    """Whether the bound of `_squared_condition` is too large for the data's dtype."""
+    a, b, (weights, where, _) = system[:3]
+    used: Array = rows_used(xp, Selection(weights, where, True), a, b)
+    scaled = xp.abs(a) * lengths(xp, root, 2)[:, None, :]
+    squares = xp.sum(xp.where(used[:, :, None], scaled * scaled, 0.0), axis=(1, 2))
+    error = xp.finfo(a.dtype).eps * squares * xp.max(xp.where(used, weights, 0.0), axis=1)
+    return (error > TOLERATED)[:, None, None]
+
+
+def _one_unless_truncated(engine: Engine, system: System, rank: Array) -> Array:
+    """Raise if `rtol` has cut into the rank. The step uses the ones, so that this runs."""
+    xp = engine.xp
+    if xp.any(rank < system.a.shape[2]):
+        untruncated = system._replace(rule=system.rule._replace(rtol=None), root_dtype="")
+        if xp.any(rank < solve(engine, untruncated).rank):
+            raise ValueError(
+                "lstsq has no gradient where rtol drops singular values that are not zero; pass a "
+                "ridge in place of rtol, or detach the data."
+            )
+    return xp.ones_like(rank, dtype=engine.real_dtype)
 
 
 def _usable(xp: Namespace, solution: Any, data: Any, selection: Selection) -> Column:
@@ -107,10 +143,11 @@ def _usable(xp: Namespace, solution: Any, data: Any, selection: Selection) -> Co
 
 
 def _squared_condition(xp: Namespace, solution: Any, data: Any, selection: Selection) -> Value:
-    """Of the weighted columns at unit length, in the Frobenius norm of their inverse."""
+    """A bound on that of the columns at unit length, as if all rows had the heaviest weight."""
+    used, weights = _usable(xp, solution, data, selection), selection.weights
     row = dot([column * column for column in data[0]], [dot(each, each) for each in solution.root])
-    row = row if selection.weights is None else row * selection.weights
-    return total(xp, select(xp, _usable(xp, solution, data, selection), row))
+    found = total(xp, select(xp, used, row))
+    return found if weights is None else found * highest(xp, select(xp, used, weights))
 
 
 def _row_gradients(
@@ -143,51 +180,75 @@ def _pull_back(engine: Engine, rows: Any, solution: Solution, *seeds: Array) -> 
     return engine.run_blocks(_row_gradients, *arguments)
 
 
-def independent_inverse(engine: Engine, r: Array) -> Array:
-    """The inverse of a stack of triangles. Dependent columns, and matrices with NaN, get zeros."""
+def _leading_inverse(engine: Engine, r: Array) -> Array:
+    """The inverse of a stack of triangles, with zeros from the first dependent column on."""
     xp = engine.xp
     r = xp.astype(xp.where(xp.isfinite(r), r, 0.0), engine.widest_dtype)
     kept = xp.abs(xp.linalg.diagonal(r)) > _DEPENDENT * engine.eps * lengths(xp, r, 1)
+    kept = xp.cumulative_sum(xp.astype(~kept, xp.int32), axis=1) == 0
     both = kept[:, :, None] & kept[:, None, :]
     inverse = invert_upper(xp, xp.where(both, r, identity_like(xp, r)))
     return xp.astype(xp.where(both & xp.isfinite(inverse), inverse, 0.0), engine.dtype)
 
 
 def qr_gradients(inputs: Inputs, a: Array, q: Array, r: Array) -> tuple[Array, Array]:
-    """Within its span, Q turns by the skew matrix with the lower part of ``Q^H dA R^-1``."""
+    """Q and R with their derivatives, from a Newton step on ``Q R = A`` and ``Q^H Q = I``.
+
+    From the first dependent column on, Q's columns and R's rows are arbitrary, and get none.
+    """
     xp, tracer, inner = inputs.xp, inputs.tracer, r.shape[1]
     assert tracer is not None
-    inverse = on_values(inputs, inner * inner, independent_inverse, r[..., :inner])
-    finite = xp.isfinite(r[:, :1, :1])
+    inverse = on_values(inputs, inner * inner, _leading_inverse, r[..., :inner])
+    finite, kept = xp.isfinite(r[:, :1, :1]), xp.linalg.diagonal(inverse) != 0
 
-    def surrogate(a: Array) -> tuple[Array, Array]:
+    def surrogate(settle: Settle, a: Array) -> tuple[Array, Array]:
         a, basis, factor, undo = (
             widened(xp, inputs.device, xp.where(finite, each, 0.0)) for each in (a, q, r, inverse)
         )
+        # Measured from the factors as they are, whose own rounding is no change.
         change = a - tracer.detach(a)
-        moved = change[..., :inner] @ undo
-        within = adjoint(xp, basis) @ moved
-        lower = xp.tril(within, k=-1)
-        phases = xp.triu(xp.tril(within - adjoint(xp, within))) / 2
-        turn = lower - adjoint(xp, lower) + phases
-        dq = moved + basis @ (turn - within)
-        dr = xp.triu(adjoint(xp, basis) @ change - turn @ factor)
-        return xp.astype(dq, q.dtype), xp.astype(dr, r.dtype)
 
-    q, r = tracer.attach((q, r), surrogate, (a,))
-    return q, r
+        still = xp.zeros_like(basis), xp.zeros_like(factor)
+
+        def solved(left: Array, overlap: Array | None = None) -> Arrays:
+            """For ``dQ R + Q dR = left`` and ``Q^H dQ + dQ^H Q = -overlap``."""
+            moved = left[..., :inner] @ undo
+            within = adjoint(xp, basis) @ moved
+            lower = xp.tril(within, k=-1)
+            phases = xp.triu(xp.tril(within - adjoint(xp, within))) / 2
+            turn = lower - adjoint(xp, lower) + phases
+            if overlap is not None:
+                turn = turn - (xp.triu(overlap) + xp.triu(overlap, k=1)) / 2
+            dq = moved + basis @ (turn - within)
+            return dq, xp.triu(adjoint(xp, basis) @ left - turn @ factor)
+
+        def step(point: Arrays) -> Arrays:
+            if point is still:
+                return solved(change)
+            dq, dr = point
+            half = adjoint(xp, basis + dq / 2) @ dq
+            more = solved(change - basis @ dr - dq @ (factor + dr), half + adjoint(xp, half))
+            return dq + more[0], dr + more[1]
+
+        dq, dr = settle(step, still)
+        dq, dr = xp.astype(dq, q.dtype), xp.astype(dr, r.dtype)
+        return xp.where(kept[:, None, :], dq, 0.0), xp.where(kept[:, :, None], dr, 0.0)
+
+    # The surrogate may not see these, or the graph would hold itself and never be freed.
+    linked_q, linked_r = tracer.attach_settled((q, r), surrogate, (a,))
+    return linked_q, linked_r
 
 
 def substitution_gradients(
     inputs: Inputs, r: Array, b: Array, x: Array, inverse: Array, lower: bool
 ) -> Array:
-    """`x` and `inverse` have their columns as rows."""
+    """The solution with its derivatives. `x` and `inverse` have their columns as rows."""
     xp, tracer = inputs.xp, inputs.tracer
     assert tracer is not None
     solved = xp.all(xp.isfinite(x), axis=2, keepdims=True)
     regular = xp.all(xp.isfinite(inverse), axis=(1, 2))[:, None, None]
 
-    def surrogate(r: Array, b: Array) -> tuple[Array]:
+    def surrogate(settle: Settle, r: Array, b: Array) -> tuple[Array]:
         triangle = xp.tril(r) if lower else xp.triu(r)
         parts = (
             (regular, xp.matrix_transpose(triangle)),
@@ -198,6 +259,7 @@ def substitution_gradients(
         triangle, undo, b, start = (
             widened(xp, inputs.device, xp.where(*part, 0.0)) for part in parts
         )
-        return (xp.astype(xp.where(solved, (b - start @ triangle) @ undo, 0.0), x.dtype),)
+        (found,) = settle(lambda point: (point[0] + (b - point[0] @ triangle) @ undo,), (start,))
+        return (xp.astype(xp.where(solved, found, 0.0), x.dtype),)
 
-    return tracer.attach((x,), surrogate, (r, b))[0]
+    return tracer.attach_settled((x,), surrogate, (r, b))[0]

@@ -1,196 +1,105 @@
 """The derivatives of any fit, from the condition that holds at its minimum.
 
-Let F be half the weighted sum of squares, as a function of a small move d of the params. At the
-minimum its gradient g is zero for all data. So the params move with the data as ``-H^-1 g`` does,
-with H the full Hessian, held fixed. The rss changes as if the params stood still.
+At the minimum, the objective's slope g by a move of the params is zero for all data. So the move is
+the fixed point of subtracting ``H^-1 g``, with H the full Hessian, held fixed.
 """
 
 import math
-from abc import ABC, abstractmethod
-from dataclasses import replace
-from itertools import combinations_with_replacement
-from typing import Any, ClassVar, NamedTuple
+from itertools import compress
+from typing import Any
 
 from .._arrays.aliases import Array, Namespace
 from .._arrays.inputs import Inputs
-from .._arrays.status import Status, has_no_answer
+from .._arrays.libraries import NUMPY, has_float64
+from .._arrays.status import Status
+from .._arrays.tracing import Arrays, Settle
 from .._arrays.trees import aligned, arrays_in, map_arrays, with_arrays
 from .._engine import Engine, Rows, on_values, run_traced
 from .._kernels import Column, Value
 from .._kernels.dual import Dual, DualNamespace, constants, each_leaf, variables
-from .._kernels.rows import Selection, all_of, dot, flat_columns, select, total
-from .._kernels.triangular import cholesky_rows, invert_rows
+from .._kernels.rows import Selection, dot, flat_columns, select
+from .curvature import Point, analyse, descent, in_dtype, leaves
+from .fit_step import Exact, exact_step, exact_terms, step, without_gaps
 from .frame import Data
+from .stationary import Stationary, all_errors, weighted, without_spread
 
-
-class Stationary(ABC):
-    """What the rule needs, in column form. `moved`, `errors` and `pulls` run on dual numbers."""
-
-    is_linear: ClassVar[bool] = False
-    """Whether a move is in the basis of ``params.spread``, whose root is then that of H^-1."""
-
-    @abstractmethod
-    def freedom(self, params: Any) -> int:
-        """The length of a move."""
-
-    @abstractmethod
-    def moved(self, xp: Namespace, params: Any, move: list[Any]) -> Any:
-        """Any smooth way to move the params, in which a zero move leaves them as they are."""
-
-    @abstractmethod
-    def errors(self, xp: Namespace, params: Any, data: Data) -> list[Any]:
-        """Their squares add up to a row's squared residual."""
-
-    def pulls(self, xp: Namespace, params: Any, data: Data) -> list[Any]:
-        """Further errors, which settle what the rss leaves open without changing the rest."""
-        return []
-
-    def gauge(self, params: Any) -> list[Value]:
-        """A direction of the first entries of a move that changes nothing, if there is one."""
-        return []
-
-
-class _Point(NamedTuple):
-    """The plain values at which the derivatives are taken."""
-
-    params: Any
-    root: Array
-    """Zero where the params are not a smooth function of the data."""
-    used: Array
-    """Rows of weight zero too, as the derivative by their weight is not zero."""
+__all__ = ["Stationary", "row_gradients", "with_gradients", "without_spread"]
 
 
 def with_gradients(
     inputs: Inputs, rule: Stationary, data: Data, selection: Selection, fitted: Any, shown: Any
 ) -> tuple[Any, Array]:
     """The params and rss in `shown`, with the derivatives of those of the fit `fitted`."""
-    xp, tracer, (params, rss, status) = inputs.xp, inputs.tracer, fitted
+    xp, tracer, (params, _, status) = inputs.xp, inputs.tracer, fitted
     assert tracer is not None
-    leaves, elements = (
-        tuple(arrays_in((data, selection.weights))),
-        sum(math.prod(x.shape[1:]) for x in data),
-    )
-    point = _Point(
-        params, *on_values(inputs, elements, _analyse, rule, params, status, data, selection)
-    )
+    given, elements = (data, selection.weights), sum(math.prod(x.shape[1:]) for x in data)
+    is_narrow = not has_float64(xp, inputs.device)
+    problem = rule, params, status, data, selection
+    point = on_values(inputs, elements, _analyse_narrowly if is_narrow else analyse, *problem)
+    smooth, moves = status == Status.OK, _which_move(rule, without_spread(params))
+    zeros = xp.zeros_like(point.root[..., 0])
 
-    def surrogate(*arrays: Array) -> tuple[Array, Array]:
-        rows = arrays[: len(data)], None if selection.weights is None else arrays[-1], point.used
-        slope, squares = run_traced(inputs, _slope_and_rss, rule, params, Rows(rows))
-        # A matrix product might run in reduced precision.
-        along = xp.sum(point.root * slope[:, :, None], axis=1)
-        return -xp.sum(point.root * along[:, None, :], axis=2), squares
+    def settled(settle: Settle, arrays: Arrays, used: Array, exact: Exact | None = None) -> Arrays:
+        rows = without_gaps(inputs, *with_arrays(given, arrays), used)
 
-    def pullback(of_move: Array, of_rss: Array) -> tuple[Array, ...]:
-        arguments = rule, point, data, selection.weights, of_move, of_rss
+        def advance(state: Arrays) -> Arrays:
+            if exact is not None:
+                return exact_step(inputs, rule, exact, rows, state[0])
+            return step(inputs, rule, point, rows, None if state[0] is zeros else state[0])
+
+        # At a minimum, the rss is right to a higher order than the move that it is taken at.
+        move, rss = settle(advance, (zeros, zeros[:, 0]))
+        move = xp.where(smooth[:, None], move if exact is None else move * exact.scales, 0.0)
+        moved = compress(arrays_in(run_traced(inputs, rule.moved, point.params, move)), moves)
+        found = [xp.where(aligned(smooth, array), array, 0.0) for array in moved]
+        return in_dtype(xp, inputs.dtype, (*found, xp.where(xp.any(used, axis=1), rss, 0.0)))
+
+    def surrogate(settle: Settle, *arrays: Array) -> Arrays:
+        if not is_narrow:
+            return settled(settle, arrays, point.used)
+
+        def exactly() -> Arrays:
+            exact = on_values(inputs, elements, exact_terms, *problem)
+            return settled(settle, arrays, point.used & point.delicate[:, None], exact)
+
+        usual = settled(settle, arrays, point.used & ~point.delicate[:, None])
+        return tracer.where_rarely(point.delicate, exactly, usual)
+
+    def pullback(*seeds: Array) -> Arrays:
+        arguments = rule, moves, point, given, (smooth, seeds)
         return tuple(arrays_in(on_values(inputs, elements, _pull_back, *arguments)))
 
-    move, rss = tracer.attach(
-        (xp.zeros_like(point.root[..., 0]), shown[1]), surrogate, leaves, pullback
+    values = list(arrays_in(without_spread(shown[0])))
+    *moving, rss = tracer.attach_settled(
+        (*compress(values, moves), shown[1]), surrogate, tuple(arrays_in(given)), pullback
     )
-    smooth = xp.any(point.root != 0, axis=(1, 2))
-
-    def follow(move: Array) -> tuple[Array, ...]:
-        moved = run_traced(
-            inputs, rule.moved, without_spread(params), xp.where(smooth[:, None], move, 0.0)
-        )
-        return tuple(xp.where(aligned(smooth, each), each, 0.0) for each in arrays_in(moved))
-
-    arrays = tracer.attach(tuple(arrays_in(without_spread(shown[0]))), follow, (move,))
+    arrays = [moving.pop(0) if does else value for value, does in zip(values, moves, strict=True)]
     # No closure above may see these, or the graph would hold itself and never be freed.
     linked = with_arrays(without_spread(shown[0]), arrays)
     return linked._replace(spread=shown[0].spread) if hasattr(linked, "spread") else linked, rss
 
 
-def without_spread(params: Any) -> Any:
-    return params._replace(spread=None) if hasattr(params, "spread") else params
+def _analyse_narrowly(engine: Engine, *problem: Any) -> Point:
+    point = analyse(engine, *problem)
+    return Point(*in_dtype(engine.xp, engine.dtype, point[:2]), *point[2:])
 
 
-def _halved_squares(
-    xp: Namespace, rule: Stationary, params: Any, move: list[Any], data: Data
-) -> tuple[Any, Any]:
-    """A row's term of F, and the part of it that belongs to the rss."""
-    moved = rule.moved(xp, params, move)
-    errors, pulls = rule.errors(xp, moved, data), rule.pulls(xp, moved, data)
-    own = 0.5 * dot(errors, errors)
-    return own + 0.5 * dot(pulls, pulls) if pulls else own, own
+def _which_move(rule: Stationary, params: Any) -> tuple[bool, ...]:
+    """For each array of the params, whether a move changes it. The others need no derivative."""
+
+    def ones(shape: tuple[int, ...]) -> Any:
+        return [ones(shape[1:]) for _ in range(shape[0])] if shape else Dual(NUMPY.float64(1.0))
+
+    probe = map_arrays(lambda array: ones(tuple(array.shape[1:])), params)
+    moved = rule.moved(DualNamespace(NUMPY), probe, variables([0.0] * rule.freedom(probe)))
+    return tuple(any(x.slopes for x in leaves(field)) for field in _fields(moved))
 
 
-def _weighted(xp: Namespace, term: Any, weights: Column | None, used: Column) -> Column:
-    return select(xp, used, term if weights is None else term * weights)
-
-
-def _usable(
-    xp: Namespace, rule: Stationary, params: Any, status: Value, data: Data, selection: Selection
-) -> Rows:
-    errors = rule.errors(xp, params, data)
-    columns = [*flat_columns(data), dot(errors, errors), selection.weights]
-    finite = [xp.isfinite(column) for column in columns if column is not None]
-    return Rows(all_of([~has_no_answer(status), selection.where, *finite]))
-
-
-def _hessian(xp: Namespace, values: Any, rows: Any) -> list[Value]:
-    (rule, params, _), (data, weights, used) = values, rows
-    size, duals = rule.freedom(params), DualNamespace(DualNamespace(xp))
-    move = variables(variables([0.0] * size))
-    term, _ = _halved_squares(
-        duals, rule, constants(constants(params)), move, constants(constants(data))
-    )
-    zeros, nothing = xp.zeros_like(term.value.value), Dual(0.0)
-    entries = [
-        term.slopes.get(j, nothing).slopes.get(k, 0.0) for j in range(size) for k in range(j, size)
-    ]
-    return [total(xp, _weighted(xp, zeros + entry, weights, used)) for entry in entries]
-
-
-def _root(xp: Namespace, values: Any, packed: list[Value] | None = None) -> list[list[Value]]:
-    rule, params, status = values
-    size, entries = rule.freedom(params), iter(packed or params.spread.root)
-    root = hessian = [[0.0] * j + [next(entries) for _ in range(j, size)] for j in range(size)]
-    if packed:
-        gauge = rule.gauge(params)
-        stiffness = sum(hessian[j][j] for j in range(len(gauge)))
-        for j, k in combinations_with_replacement(range(len(gauge)), 2):
-            hessian[j][k] = hessian[j][k] + stiffness * gauge[j] * gauge[k]
-        root = invert_rows(cholesky_rows(xp, hessian))
-    finite = all_of(xp.isfinite(entry) for j, row in enumerate(root) for entry in row[j:])
-    smooth = finite & ((status == Status.OK) | (status == Status.NOT_CONVERGED))
-    return [
-        [0.0] * j + [xp.where(smooth, entry, 0.0) for entry in row[j:]]
-        for j, row in enumerate(root)
-    ]
-
-
-def _analyse(
-    engine: Engine, rule: Stationary, params: Any, status: Array, data: Data, selection: Selection
-) -> tuple[Array, Array]:
-    xp = engine.xp
-    used = engine.run_blocks(_usable, rule, params, status, Rows(data), Rows(selection))
-    if rule.is_linear:
-        return engine.run(_root, (rule, params, status)), used
-    # The Hessian has the square of the fit's condition number.
-    wide = replace(engine, dtype=engine.widest_dtype)
-    params, rows = map_arrays(
-        lambda x: xp.astype(x, wide.dtype, copy=False), (params, (data, selection.weights))
-    )
-    return xp.astype(
-        wide.run_sums(_hessian, _root, (rule, params, status), (*rows, used)), engine.dtype
-    ), used
-
-
-def _slope_and_rss(
-    xp: Namespace, rule: Stationary, params: Any, rows: Any
-) -> tuple[list[Value], Value]:
-    # Whatever an unused row's derivative is, this selection drops it on the way back.
-    used = rows[2]
-    data, weights = each_leaf(lambda column: select(xp, used, column, 1.0), rows[:2])
-    move = variables([0.0] * rule.freedom(params))
-    term, own = _halved_squares(DualNamespace(xp), rule, constants(params), move, constants(data))
-    slopes = [term.slopes.get(j, 0.0 * own.value) for j in range(len(move))]
-    *slopes, rss = (
-        total(xp, _weighted(xp, each, weights, used)) for each in [*slopes, 2.0 * own.value]
-    )
-    return slopes, rss
+def _fields(params: Any) -> list[Any]:
+    """What stands for each array of the params, in column form."""
+    if isinstance(params, tuple):
+        return [field for child in params for field in _fields(child)]
+    return [params] if isinstance(params, list | Dual) else []
 
 
 def row_gradients(
@@ -203,36 +112,52 @@ def row_gradients(
 
     def by(column: Dual) -> Column:
         (k,) = column.slopes
-        return _weighted(xp, zeros + found.slopes.get(k, 0.0), weights, used)
+        return weighted(xp, zeros + found.slopes.get(k, 0.0), weights, used)
 
     return Rows((each_leaf(by, duals), None if weights is None else select(xp, used, found.value)))
 
 
+def _direction(
+    xp: Namespace, rule: Stationary, moves: Any, params: Any, root: Any, smooth: Value, seeds: Any
+) -> list[Value]:
+    """The cotangent of F's slope, from those of the arrays that move."""
+    size = rule.freedom(params)
+    moved = rule.moved(DualNamespace(xp), constants(params), variables([0.0] * size))
+    of_move: list[Value] = [xp.zeros_like(root[0][0])] * size
+    for entry, seed in zip(leaves([*compress(_fields(moved), moves)]), leaves(seeds), strict=True):
+        for j, slope in entry.slopes.items():
+            of_move[j] = of_move[j] + slope * seed
+    return descent(root, [xp.where(smooth, each, 0.0) for each in of_move])
+
+
 def _row_gradients(
-    xp: Namespace, rule: Stationary, params: Any, root: Any, seeds: Any, rows: Any
+    xp: Namespace, rule: Stationary, moves: Any, point: Any, smooth: Value, seeds: Any, rows: Any
 ) -> Rows:
-    of_move, of_rss = seeds
-    along = [dot(column, of_move) for column in zip(*root, strict=True)]
-    move = [Dual(Dual(0.0), {0: Dual(-dot(row, along))}) for row in root]
+    """The reverse derivative of the first Newton step, and of the rss."""
+    (params, root), (*of_params, of_rss) = point, seeds
+    direction = _direction(xp, rule, moves, params, root, smooth, of_params)
+    move = [Dual(Dual(0.0), {0: Dual(entry)}) for entry in direction]
 
     def term(data: Data) -> Any:
         duals = DualNamespace(DualNamespace(xp))
-        whole, own = _halved_squares(
-            duals, rule, constants(constants(params)), move, constants(data)
-        )
-        return whole.slopes[0] + own.value * (2.0 * of_rss)
+        errors, own = all_errors(duals, rule, constants(constants(params)), move, constants(data))
+        moving = [error for error in errors if error.slopes]
+        values = [error.value for error in errors[:own]]
+        slope = dot([error.value for error in moving], [error.slopes[0] for error in moving])
+        return slope + dot(values, values) * of_rss
 
     return row_gradients(xp, term, *rows)
 
 
 def _pull_back(
-    engine: Engine,
-    rule: Stationary,
-    point: _Point,
-    data: Data,
-    weights: Array | None,
-    *seeds: Array,
+    engine: Engine, rule: Stationary, moves: Any, point: Point, given: Any, seeds: Any
 ) -> Any:
-    return engine.run_blocks(
-        _row_gradients, rule, point.params, point.root, seeds, Rows((data, weights, point.used))
-    )
+    def gradients(worker: Engine, point: Point, given: Any, seeds: Any) -> Any:
+        at, cotangents, rows = in_dtype(worker.xp, worker.dtype, (point[:2], seeds[1], given))
+        arguments = rule, moves, at, seeds[0], cotangents, Rows((*rows, point.used))
+        return in_dtype(worker.xp, engine.dtype, worker.run_blocks(_row_gradients, *arguments))
+
+    found, wide = gradients(engine, point, given, seeds), engine.in_dtype(engine.widest_dtype)
+    if wide.dtype == engine.dtype:
+        return found
+    return wide.redo(point.delicate, found, gradients, point, given, seeds)

@@ -1,5 +1,7 @@
 """Each call as a function of points and weights, which gives all that carries a gradient."""
 
+from functools import partial
+
 import numpy as np
 
 import lsq_xp as lx
@@ -13,6 +15,29 @@ def problem(batch=2, rows=9):
     points[..., 3] = points[..., 1] - 0.3 * points[..., 0] + 0.05 * points[..., 3]
     points[:, 0, 2] += 3
     return points, rng.uniform(0.5, 2, (batch, rows))
+
+
+def scaled(size=1.0, heavy=1.0):
+    """One problem without the outlier, at that size and with one row so much heavier."""
+    points, weights = problem(batch=1, rows=12)
+    points[:, 0, 2] -= 3
+    weights[:, 3] *= heavy
+    return points * size, weights
+
+
+DELICATE = {"stiff": partial(scaled, heavy=1e8), "tiny": partial(scaled, size=1e-20)}
+
+
+def along_a_line(call, xp):
+    """A loss that is not linear in a call's results, as a function of a step in all its data."""
+    rng = np.random.default_rng(1)
+    lines = [(xp.asarray(x), xp.asarray(0.1 * rng.normal(size=x.shape))) for x in problem()]
+
+    def loss(t):
+        outputs = call(*(start + t * way for start, way in lines))
+        return sum(xp.real(xp.sin(each)).sum() for each in outputs)
+
+    return loss
 
 
 def fitted(model, split, *names, call=lx.fit, **options):
