@@ -5,25 +5,25 @@ from ._arrays.batches import pad, take
 from ._arrays.options import options
 from ._arrays.status import FitError, Status
 from ._fitting.fit import FitResult, fit
-from ._fitting.ransac import RansacResult, ransac
-from ._fitting.ransac_many import RansacManyResult, ransac_many
+from ._fitting.ransac.many import RansacManyResult, ransac_many
+from ._fitting.ransac.single import RansacResult, ransac
 from ._linalg.incremental import IncrementalLstsq
 from ._linalg.lstsq import LstsqResult, lstsq
 from ._linalg.qr import PivotedQRResult, QRResult, pivoted_qr, qr
 from ._linalg.substitution import solve_triangular
 from ._linalg.tls import TlsResult, tls
-from ._models.affine import Affine
-from ._models.exponential import Exponential
-from ._models.homography import Homography
-from ._models.line import Line
-from ._models.linear import Linear
 from ._models.model import Model
-from ._models.plane import Plane
-from ._models.polynomial import Polynomial
 from ._models.protocol import Input
-from ._models.rigid import Rigid
-from ._models.sphere import Circle, Sphere
-from ._models.york import York
+from ._models.regression.exponential import Exponential
+from ._models.regression.linear import Linear
+from ._models.regression.polynomial import Polynomial
+from ._models.regression.york import York
+from ._models.shapes.line import Line
+from ._models.shapes.plane import Plane
+from ._models.shapes.sphere import Circle, Sphere
+from ._models.transforms.affine import Affine
+from ._models.transforms.homography import Homography
+from ._models.transforms.rigid import Rigid
 
 __all__ = [
     "Affine",

@@ -18,7 +18,7 @@ from ._fitting.fit import fit as fit_model
 from ._integrations import drawing
 from ._integrations.extras import needs_extra
 from ._models.model import Model
-from ._models.transform import TransformParams
+from ._models.transforms.transform import TransformParams
 
 with needs_extra("plot", "Matplotlib"):
     import matplotlib.pyplot as plt
@@ -63,8 +63,8 @@ def fit(
     Examples
     --------
     >>> import lsq_xp as lx
-    >>> x, y = [0, 1, 2, 3, 4], [1.1, 2.9, 20, 7.1, 8.9]
-    >>> ax = lx.plot.fit(lx.ransac(lx.Polynomial(1), x, y, threshold=1), x, y)
+    >>> x, y = [0, 1, 2, 3, 4], [1.1, 2.9, 50, 7.1, 8.9]
+    >>> ax = lx.plot.fit(lx.ransac(lx.Polynomial(1), x, y, threshold=0.5), x, y)
     >>> ax.get_legend_handles_labels()[1]
     ['outliers', 'inliers', 'fit ± 2 s.e.']
     """

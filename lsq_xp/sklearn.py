@@ -20,7 +20,6 @@ from ._arrays.libraries import (
     quietly,
     to_numpy,
 )
-from ._arrays.options import options
 from ._arrays.status import Status, has_no_answer
 from ._integrations.extras import needs_extra
 from ._integrations.levels import ransac_by_levels, table_of_levels
@@ -28,12 +27,11 @@ from ._integrations.regression import (
     Coefficients,
     Samples,
     Search,
-    fuse_for,
     least_squares,
     robust_least_squares,
     total_least_squares,
 )
-from ._models.linear import Linear
+from ._models.regression.linear import Linear
 
 with needs_extra("sklearn", "scikit-learn 1.7 or later"):
     from scipy.linalg import LinAlgWarning  # type: ignore[import-untyped, unused-ignore]
@@ -102,8 +100,7 @@ class _LinearModel(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ig
         y = _beside(X, y, "y", most_axes=2)
         single = y.ndim == 1
         samples = Samples(X, y[:, None] if single else y, _weights_for(X, sample_weight))
-        with options(fuse=fuse_for(samples)):
-            coef, intercept, status = self._solve(samples, single)
+        coef, intercept, status = self._solve(samples, single)
         self._report(status, samples)
         self.coef_ = coef[0, :] if single else coef
         self.intercept_ = intercept[0] if single else intercept

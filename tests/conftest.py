@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from lsq_xp._engine.shortcut import SHORTCUTS
+from lsq_xp._engine import record, stepwise
+from lsq_xp._engine.plan import PLANS
 
 from .support.backends import HAS_A_GPU, chosen_backends
 
@@ -49,9 +50,22 @@ def pytest_generate_tests(metafunc):
 
 
 @pytest.fixture(autouse=True)
-def _no_shortcuts_from_other_tests():
+def _no_plans_from_other_tests():
     """They would outlive the compilers that some tests put in."""
-    SHORTCUTS.clear()
+    PLANS.clear()
+
+
+@pytest.fixture
+def set_constant(monkeypatch):
+    """Change a constant of the library, which recorded kernels would have built in."""
+
+    def forget_kernels():
+        record.record.cache_clear()
+        stepwise._program.cache_clear()
+
+    forget_kernels()
+    yield monkeypatch.setattr
+    forget_kernels()
 
 
 @pytest.fixture

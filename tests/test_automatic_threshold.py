@@ -20,22 +20,21 @@ RATES = {
     "no noise": 93,
     "20 points": 61,
 }
-# These take minutes without Numba.
-many_searches = pytest.mark.extras
 
 
-@many_searches
 @pytest.mark.parametrize("name", scenes.LINES)
 def test_success_on_lines(name):
     data, succeeds = scenes.lines(400, **scenes.LINES[name])
     assert 100 * succeeds(lx.ransac(lx.Polynomial(1), *data).params).mean() >= RATES.get(name, 97)
 
 
-@many_searches
-@pytest.mark.parametrize("kind", ["uniform", "normal"])
 @pytest.mark.parametrize(
-    ("model", "columns"),
-    [(lx.Polynomial(1), [0, 1]), (lx.Line(), [slice(2)]), (lx.Plane(), [slice(3)])],
+    ("model", "columns", "kind"),
+    [
+        *((lx.Polynomial(1), [0, 1], kind) for kind in ("uniform", "exponential")),
+        *((lx.Line(), [slice(2)], kind) for kind in ("uniform", "normal", "exponential")),
+        *((lx.Plane(), [slice(3)], kind) for kind in ("uniform", "normal", "exponential")),
+    ],
     ids=repr,
 )
 def test_noise_is_not_ok(kind, model, columns):
@@ -44,7 +43,6 @@ def test_noise_is_not_ok(kind, model, columns):
     assert np.mean(status == Status.LOW_CONFIDENCE) >= 0.95
 
 
-@many_searches
 @pytest.mark.parametrize(
     ("model", "scene", "told"),
     [(lx.Plane(), scenes.planes, 0.03), (lx.Homography(), scenes.image_pairs, 3.44)],

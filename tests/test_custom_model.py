@@ -11,7 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import lsq_xp as lx
 from lsq_xp import Status
-from lsq_xp._fitting.search import trials_needed
+from lsq_xp._engine.record import record
+from lsq_xp._fitting.ransac.search import trials_needed
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,94 @@ def test_a_distance_as_the_residual(xp):
     assert_allclose(theta, points.mean(axis=1), atol=xp.tolerance(1e-6, 1e-2))
 
 
+SETTINGS = {"gain": 2.0, "power": 1}
+
+
+@dataclass(frozen=True)
+class Amplified(lx.Model):
+    inputs: ClassVar = {"x": lx.Input(), "y": lx.Input()}
+
+    def sample_size(self, data):
+        return 1
+
+    def through(self, xp, x, y):
+        return [1]
+
+    def residual(self, xp, params, data):
+        return data[1] - params.theta[0] * SETTINGS["gain"] * data[0] ** SETTINGS["power"]
+
+
+def test_a_model_is_read_afresh_at_every_call(xp, monkeypatch):
+    x = np.linspace(1, 2, 20)
+    for gain, power in (2.0, 1), (3.0, 1), (3.0, 2), (3.0, 1.3):
+        monkeypatch.setitem(SETTINGS, "gain", gain)
+        monkeypatch.setitem(SETTINGS, "power", power)
+        y = np.tile(6 * x**power, (5, 1))
+        params = xp(lx.fit, Amplified(), x, y).check().params
+        assert_allclose(params.theta, 6 / gain, rtol=100 * xp.eps)
+        assert_allclose(xp(type(params).residuals, params, x, y), 0, atol=500 * xp.eps)
+
+
+def test_a_new_number_needs_no_new_kernel(monkeypatch):
+    x = np.linspace(1, 2, 20)
+    lx.ransac(Amplified(), x, 2 * x, threshold=0.1)
+    monkeypatch.setitem(SETTINGS, "gain", 0.5)
+    records = record.cache_info().misses
+    found = lx.ransac(Amplified(), x, 0.51 * x, threshold=0.2, seed=1, max_trials=7)
+    assert_allclose(found.params.theta, 1.02)
+    assert record.cache_info().misses == records
+
+
+@dataclass(frozen=True)
+class Coin(lx.Model):
+    """A circle of known radius under a known linear map. Two pass through any two points."""
+
+    inputs: ClassVar = {
+        "points": lx.Input(1),
+        "radius": lx.Input(per_problem=True),
+        "lens": lx.Input(2, per_problem=True),
+    }
+
+    def sample_size(self, data):
+        return 2
+
+    def through(self, xp, points, radius, lens):
+        (ax, ay), (bx, by) = ([u * x + v * y for u, v in lens] for x, y in points)
+        side = xp.sqrt(radius**2 / ((bx - ax) ** 2 + (by - ay) ** 2) - 0.25)
+        return [
+            [(ax + bx) / 2 + s * (ay - by), (ay + by) / 2 + s * (bx - ax)] for s in (side, -side)
+        ]
+
+    def residual(self, xp, params, data):
+        (x, y), radius, lens = data
+        gaps = [u * x + v * y - at for (u, v), at in zip(lens, params.theta, strict=True)]
+        return xp.sqrt(gaps[0] ** 2 + gaps[1] ** 2) - radius
+
+
+@pytest.mark.everywhere
+def test_several_shapes_a_sample_and_inputs_for_each_problem(xp):
+    turns, radii, lens = (
+        np.linspace(0, 2, 30),
+        np.array([1.0, 2, np.nan]),
+        np.array([[2.0, 1], [0, 1]]),
+    )
+    seen = [3, 4] + np.nan_to_num(radii)[:, None, None] * np.c_[np.cos(turns), np.sin(turns)]
+    seen[:, ::3] += np.random.default_rng(0).uniform(0.3, 1, (10, 2))
+    points = seen @ np.linalg.inv(lens).T
+    found = xp(lx.ransac, Coin(), points, radii, lens, threshold=0.01, max_trials=32)
+    assert_array_equal(found.status, [0, 0, Status.NON_FINITE])
+    assert_allclose(found.params.theta[:2], [[3, 4]] * 2, atol=0.01)
+    residuals = xp(type(found.params).residuals, found.params, points, radii, lens)
+    assert_array_equal(np.abs(residuals) <= 0.01, found.inliers)
+
+
+def test_both_of_a_sample_s_shapes_are_tried():
+    points = np.array([[1.0, 0], [0.6, 0.8], [0, 1], [-0.8, 0.6]])
+    for seed in range(8):
+        found = lx.ransac(Coin(), points, 1.0, np.eye(2), threshold=0.01, max_trials=1, seed=seed)
+        assert_allclose(found.params.theta, 0, atol=1e-9)
+
+
 @dataclass(frozen=True)
 class Label(lx.Model):
     """Rows agree if they hold the same number, and a sample is clean if all of its rows do."""
@@ -103,11 +192,11 @@ def labels(inliers, rows):
     return np.where(np.arange(rows) < inliers, 0.0, np.arange(rows))
 
 
-def test_a_search_ends_with_the_round_that_passes_the_bound():
+def test_a_search_ends_as_it_passes_the_bound():
     with lx.options(fuse="never"):
         found = lx.ransac(Label(3), [labels(k, 100) for k in (100, 50, 20)], threshold=0.1).check()
-    # The exact chances of a clean sample call for 1, 54 and 977 trials.
-    assert_array_equal(found.trials, [32, 64, 1024])
+    # The exact chances of a clean sample call for 1, 54 and 977 trials. A round has at least 16.
+    assert_array_equal(found.trials, [16, 54, 977])
     assert_array_equal(found.n_inliers, [100, 50, 20])
 
 
@@ -120,7 +209,9 @@ def test_confidence_is_the_chance_of_success():
 
 
 def test_a_tiny_chance_takes_the_whole_budget(xp):
-    needed = trials_needed(np, np.array([5e7], np.float32), np.array([10**9]), 6, 0.99)
+    needed = trials_needed(
+        np, np.array([5e7], np.float32), np.array([1e9], np.float32), 6, np.log(0.01)
+    )
     assert_allclose(needed, 2.947e8, rtol=1e-3)
     found = xp(
         lx.ransac, Label(2), labels(5, 100).astype(np.float32), threshold=0.1, max_trials=3000

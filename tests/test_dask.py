@@ -255,9 +255,9 @@ def test_a_task_keeps_to_its_thread_and_to_the_callers_options(monkeypatch):
         seen.add((threading.get_ident(), current_fuse()))
 
     class Watched(Level):
-        def fit(self, engine, data, selection):
+        def residual(self, xp, params, data):
             threads.apply(note, [slice(0)] * 8, most=2)
-            return super().fit(engine, data, selection)
+            return super().residual(xp, params, data)
 
     monkeypatch.setattr(threads, "thread_count", lambda: 2)
     with lx.options(fuse="never"):

@@ -13,7 +13,7 @@ def test_the_import_loads_no_optional_library():
     command = [sys.executable, "-c", "import sys, lsq_xp; print(*sys.modules)"]
     loaded = subprocess.run(command, check=True, capture_output=True, text=True).stdout.split()
     assert "lsq_xp" in loaded
-    assert not {"torch", "jax", "cupy", "numba", "dask", "sklearn", "matplotlib"} & set(loaded)
+    assert not {"torch", "jax", "cupy", "llvmlite", "dask", "sklearn", "matplotlib"} & set(loaded)
 
 
 @pytest.mark.parametrize(("extra", "package"), [("plot", "matplotlib"), ("sklearn", "sklearn")])

@@ -11,8 +11,8 @@ from numpy.testing import assert_allclose
 
 import lsq_xp as lx
 from lsq_xp._arrays.libraries import to_numpy
-from lsq_xp._engine import driver
-from lsq_xp._engine.shortcut import SHORTCUTS
+from lsq_xp._engine.cuda import driver
+from lsq_xp._engine.plan import PLANS
 
 from .support.differentiable import CALLS, problem
 from .support.reference import assert_same_bits, cluttered_plane
@@ -183,7 +183,7 @@ def test_a_kernel_is_compiled_once_a_machine(tmp_path, monkeypatch):
 
     def as_a_new_process():
         driver.load.cache_clear()
-        SHORTCUTS.clear()
+        PLANS.clear()
         assert distance_from_ones(lx.lstsq(a, b).x) < 1e-4
 
     as_a_new_process()

@@ -50,7 +50,7 @@ VALUE_ERRORS = {
     "not all zero": lambda: lx.Plane(axis=(0, 0)),
     "pass an axis of 3": lambda: lx.fit(lx.Plane(axis=(0, 1)), A),
     "max_models is 0": lambda: lx.ransac_many(lx.Line(), A, max_models=0, min_inliers=2),
-    "degree is -1; pass an int of at least 0": lambda: lx.Polynomial(-1),
+    "degree is -1; pass an int from 0 to 200": lambda: lx.Polynomial(-1),
     "with d >= 2": lambda: lx.fit(lx.Plane(), ONE),
     "or fit a Sphere": lambda: lx.fit(lx.Circle(), A),
     "X has no columns": lambda: lx.fit(lx.Linear(intercept=False), A[:, :0], B),
@@ -101,3 +101,20 @@ def test_check_names_the_first_failures(xp):
         xp(lambda *data: lx.lstsq(*data).check(), ONE[None, None], b)
     with pytest.raises(lx.FitError, match="The problem is RANK_DEFICIENT"):
         xp(lambda *data: lx.lstsq(*data).check(), A, B)
+
+
+@pytest.mark.parametrize("call", [lx.fit, lx.ransac])
+@pytest.mark.parametrize(
+    ("model", "shapes", "advice"),
+    [
+        (lx.Plane(), [(3, 20_000)], "transpose"),
+        (lx.Linear(), [(3, 20_000), (3,)], "transpose"),
+        (lx.Rigid(), [(2, 5000)] * 2, "transpose"),
+        (lx.Affine(), [(2, 5000)] * 2, "transpose"),
+        (lx.Sphere(), [(2000, 1000)], "d <= 64"),
+    ],
+    ids=repr,
+)
+def test_absurd_shapes_are_refused(call, model, shapes, advice):
+    with pytest.raises(ValueError, match=advice):
+        call(model, *map(np.ones, shapes))

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import lsq_xp as lx
 from lsq_xp import Status
-from lsq_xp._linalg import nonlinear
+from lsq_xp._solvers import marquardt
 
 
 def least_rss(residuals, start):
@@ -125,8 +125,8 @@ def test_a_log_fit_counts_other_signs_as_gaps(xp):
     assert_allclose([fitted.params.rate, fitted.n_used], [np.log(2), 3], rtol=10 * xp.eps)
 
 
-def test_the_iteration_limit(monkeypatch):
-    monkeypatch.setattr(nonlinear, "MAX_ITERATIONS", 1)
+def test_the_iteration_limit(set_constant):
+    set_constant(marquardt, "MAX_ITERATIONS", 1)
     fitted = lx.fit(lx.Exponential(), [0, 1, 2, 3], [[8, 4, 2, 1], [8, 5, 3, -1]])
     assert_array_equal(fitted.status, [Status.OK, Status.NOT_CONVERGED])
     assert np.isfinite(fitted.params.rate).all()
@@ -306,3 +306,28 @@ def test_diffusion_tensors_in_one_call(xp, public_data):
     with np.errstate(divide="ignore"):
         solved = xp(lx.lstsq, design[None, None, None], np.log(signal), weights=signal**2).check()
     assert_allclose(np.median(solved.x[..., :3].mean(axis=-1)), 7.246e-4, rtol=1e-4)
+
+
+def test_symmetric_data_does_not_stop_at_a_saddle(xp):
+    turns = np.arange(12)[:, None] * 2 * np.pi / np.array([3, 4, 6, 12])[:, None, None]
+    rings = np.concatenate([np.cos(turns), np.sin(turns)], axis=2)
+    wheels = np.concatenate([rings, 0.3 * rings[:, :, ::-1]], axis=1)
+    fitted = xp(lx.fit, lx.Circle(), wheels).check()
+    for points, center, radius, rss in zip(
+        wheels, fitted.params.center, fitted.params.radius, fitted.rss, strict=True
+    ):
+        least = least_rss(
+            lambda p, q=points: np.linalg.norm(q - p[:2], axis=1) - p[2],
+            np.append(center + np.array([0.01, 0.02]), radius),
+        )
+        assert rss <= least * (1 + xp.tolerance(1e-6, 2e-3))
+
+
+@pytest.mark.parametrize("dimensions", [2, 3])
+def test_no_sphere_is_worse_than_a_plane(xp, dimensions):
+    points = np.random.default_rng(0).normal(size=(20, 15, dimensions))
+    points = points / np.linalg.norm(points, axis=2, keepdims=True) * [4, 1, 3][:dimensions]
+    points = np.concatenate([points, -points], axis=1)
+    fitted, flat = xp(lx.fit, lx.Sphere(), points), lx.fit(lx.Plane(), points)
+    assert not (fitted.rss > flat.rss * (1 + 100 * xp.eps)).any()
+    assert np.isin(fitted.status, [Status.OK, Status.DEGENERATE]).all()

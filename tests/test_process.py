@@ -34,12 +34,11 @@ def python(code, **environment):
     ).stdout
 
 
-def test_a_small_job_imports_no_framework_and_no_compiler():
+def test_a_job_imports_no_framework():
     code = "import sys, lsq_xp as lx; lx.lstsq([[1.0]], [1.0]); print(*sys.modules)"
-    assert not {"torch", "jax", "cupy", "numba", "pandas", "cuda.core"} & set(python(code).split())
+    assert not {"torch", "jax", "cupy", "pandas", "cuda.core"} & set(python(code).split())
 
 
-@pytest.mark.extras
 def test_bits_depend_on_neither_threads_nor_cache(tmp_path):
     cache = tmp_path / "cache"
 
@@ -49,10 +48,10 @@ def test_bits_depend_on_neither_threads_nor_cache(tmp_path):
     with ThreadPoolExecutor() as all_compiling_at_once:
         digests = set(all_compiling_at_once.map(solve, "125"))
     assert cache.stat().st_mode & 0o077 == 0
-    compiled = list(cache.rglob("*.nbc"))
+    compiled = list(cache.rglob("*.bin"))
     assert compiled
     for path in compiled:
-        # Within the machine code, where Numba would not notice.
+        # Within the machine code, where the linker would not notice.
         stored = path.read_bytes()
         code = stored.index(b"\x7fELF") + 300 if sys.platform == "linux" else 0
         path.write_bytes(stored[:code] + b"\xcc" * 500 + stored[code + 500 :])
@@ -80,7 +79,7 @@ def test_a_forked_child_can_solve():
 def test_data_loaders_fork_while_a_thread_compiles(tmp_path):
     code = """if True:
         import threading, time, torch, lsq_xp as lx
-        from lsq_xp._engine.cache import compiling
+        from lsq_xp._engine.cpu.jit import compiling
         a = torch.rand(2, 30_000, 16, 2, dtype=torch.float64)
         threading.Thread(target=lx.qr, args=[a]).start()
         while not compiling.locked():
@@ -90,6 +89,76 @@ def test_data_loaders_fork_while_a_thread_compiles(tmp_path):
         print(max(float(abs(x - 1).max()) for x in loader))
     """
     assert float(python(code, LSQ_XP_CACHE=str(tmp_path))) < 1e-12
+
+
+WITHOUT_LLVMLITE = """
+import sys
+sys.modules["llvmlite"] = None
+import lsq_xp as lx
+found = lx.ransac(lx.Polynomial(1), [0, 1, 2, 3, 4], [1, 3, 50, 7, 9], threshold=0.5)
+print(found.check().n_inliers)
+"""
+
+
+def test_it_works_without_llvmlite():
+    assert python(WITHOUT_LLVMLITE) == "4\n"
+
+
+FRAGMENTED = """
+import ctypes, mmap, numpy as np, lsq_xp as lx
+a = np.random.default_rng(0).normal(size=(50, 9))
+lx.qr(a)
+libc, address = ctypes.CDLL(None), ctypes.c_void_p
+libc.mmap.restype, page = address, mmap.PAGESIZE
+flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
+start = libc.mmap(None, address(2**40), 0, flags, -1, address(0))
+for k in range(1, 8):
+    plugs = [libc.mmap(None, address(page), 0, flags, -1, address(0)) for _ in range(2000)]
+    libc.munmap(address(start + k * 2**36), address(page))
+    assert lx.lstsq(a[:, :k], a[:, 8]).ok
+print(True)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it relies on where Linux maps memory")
+def test_kernels_load_where_free_pages_lie_far_apart(tmp_path):
+    assert python(FRAGMENTED, LSQ_XP_CACHE=str(tmp_path)).split() == ["True"]
+
+
+INTERRUPTED = """
+import os, signal, threading, time, numpy as np, lsq_xp as lx
+from lsq_xp._engine.cpu.jit import compiling
+points = np.random.default_rng(0).uniform(size=(4, 2000, 3))
+# A job in the background inherits a SIGINT that is ignored.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
+def interrupt(is_due):
+    while not is_due():
+        time.sleep(0.001)
+    os.kill(os.getpid(), signal.SIGINT)
+
+def search(points, max_trials):
+    return lx.ransac(lx.Plane(), points, threshold=1e-9, max_trials=max_trials)
+
+def is_interrupted(is_due, points):
+    threading.Thread(target=interrupt, args=[is_due]).start()
+    try:
+        search(points, 2**31 - 1)
+    except KeyboardInterrupt:
+        return search(points, 50).trials.min() == 50
+
+lx.qr(points)
+print(is_interrupted(compiling.locked, points[0]))
+for each in points[0], points, np.tile(points, (40, 1, 1)):
+    due = time.monotonic() + 0.2
+    print(is_interrupted(lambda: time.monotonic() > due, each))
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="a process cannot interrupt itself there")
+def test_ctrl_c_ends_a_compilation_or_an_endless_search_on_all_threads(tmp_path):
+    printed = python(INTERRUPTED, LSQ_XP_CACHE=str(tmp_path), LSQ_XP_THREADS="2")
+    assert printed.split() == ["True"] * 4
 
 
 def test_an_interrupted_call_starts_no_more_work():
@@ -124,19 +193,24 @@ def test_options_belong_to_the_calling_thread():
     assert [*seen, current_fuse()] == ["auto", "never", "auto"]
 
 
-LAYERS = ["_fitting", "_models", "_linalg", "_engine", "_kernels", "_arrays"]
+LAYERS = ["_fitting", "_models", "_solvers", "_linalg", "_engine", "_kernels", "_arrays"]
 OWNERS = dict.fromkeys(["numpy", "torch", "jax", "cupy"], "_arrays") | dict.fromkeys(
-    ["numba", "llvmlite", "cuda"], "_engine"
+    ["llvmlite", "cuda"], "_engine"
 )
 
 
 @pytest.mark.parametrize("layer", LAYERS)
 def test_imports_point_down(layer):
     below = [] if layer == "_kernels" else LAYERS[LAYERS.index(layer) + 1 :]
-    for path in (Path(lx.__file__).parent / layer).glob("*.py"):
+    root = Path(lx.__file__).parent
+    for path in (root / layer).rglob("*.py"):
+        depth = len(path.relative_to(root).parts)
         for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom) and node.level == 2:
-                assert node.module.partition(".")[0] in below, path
+            if isinstance(node, ast.ImportFrom) and node.level == depth:
+                its = node.module.partition(".")[0]
+                assert its in below, path
+                # The built-in models lie in subfolders, and only describe.
+                assert (layer, its, depth) != ("_models", "_engine", 3), path
             elif isinstance(node, ast.Import) or (
                 isinstance(node, ast.ImportFrom) and not node.level
             ):

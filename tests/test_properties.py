@@ -185,7 +185,7 @@ def test_integer_weights_are_repeated_rows(xp, call, seed):
 def test_column_units_change_neither_rank_nor_fitted_values(xp, seed, powers, deficient):
     a, b = noisy_system(seed)
     if deficient:
-        a[:, 2] = a[:, 1]
+        b, a[:, 2] = b + 3 * (a[:, 1] - a[:, 2]), a[:, 1]
     rescaled = a * 2.0 ** np.array(powers)
     plain, other = xp(lx.lstsq, a, b), xp(lx.lstsq, rescaled, b)
     assert plain.rank == other.rank == 3 - deficient

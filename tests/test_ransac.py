@@ -6,8 +6,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import lsq_xp as lx
 from lsq_xp import Status
-from lsq_xp._fitting import refit
-from lsq_xp._models.sampling import Pool, without_replacement
+from lsq_xp._fitting.ransac import refit
+from lsq_xp._kernels import random
 
 from .support.reference import assert_same_bits, cluttered_plane
 
@@ -46,7 +46,6 @@ def test_all_fields_describe_the_last_refit(xp, name):
 
 
 @pytest.mark.parametrize("fuse", ["never", "always"])
-@pytest.mark.extras
 def test_rows_right_at_the_threshold_are_judged_alike_on_every_route(fuse):
     grid = np.stack(np.meshgrid(np.arange(30.0), np.arange(30.0)), axis=-1).reshape(-1, 2)
     level = np.column_stack([grid, grid @ [0.75, 0]])
@@ -64,7 +63,7 @@ def test_each_problem_stops_when_it_may(xp):
     found = xp(lx.ransac, lx.Plane(), points, threshold=np.array([0.02, 0.02, 0.02])).check()
     assert_allclose(found.params.normal, normals, atol=0.01)
     needed = np.log(0.001) / np.log1p(-((found.n_inliers[1:] / 300) ** 3))
-    assert found.trials[0] == 32
+    assert found.trials[0] == 16
     assert (needed <= found.trials[1:]).all()
     assert (found.trials[1:] < 4 * needed).all()
 
@@ -75,8 +74,8 @@ def test_running_out_of_trials(xp):
     assert np.isfinite(found.params.normal).all()
 
 
-def test_running_out_of_refits(monkeypatch):
-    monkeypatch.setattr(refit, "MAX_REFITS", 1)
+def test_running_out_of_refits(set_constant):
+    set_constant(refit, "MAX_REFITS", 1)
     points = np.random.default_rng(0).normal(size=(2000, 2)) * [5, 1]
     assert lx.ransac(lx.Line(), points, threshold=1.0).status == Status.NOT_CONVERGED
 
@@ -107,10 +106,9 @@ def test_indicator_columns_lose_no_category():
         + rng.uniform(-0.01, 0.01, 600)
         + 30 * (np.arange(600) < 100) * rng.uniform(1, 2, 600)
     )
-    with lx.options(fuse="never"):
-        for seed in range(3):
-            found = lx.ransac(lx.Linear(), X, y, threshold=0.05, seed=seed)
-            assert_array_equal(found.inliers, np.arange(600) >= 100)
+    for seed in range(3):
+        found = lx.ransac(lx.Linear(), X, y, threshold=0.05, seed=seed)
+        assert_array_equal(found.inliers, np.arange(600) >= 100)
 
 
 def test_long_problems_are_independent(xp):
@@ -188,8 +186,20 @@ def test_empty(xp, shape):
     assert_array_equal(found.status, np.full(shape[:-2], Status.TOO_FEW_POINTS))
 
 
-def test_every_subset_is_equally_likely():
-    numbers = np.random.default_rng(0).integers(2**31, size=(1, 20_000, 3), dtype=np.int32)
-    picks = np.sort(without_replacement(np, numbers, Pool(np.array([5], np.int32), None))[0])
+@pytest.mark.parametrize("key", [0, 1, 2**31 - 1])
+def test_every_subset_is_equally_likely(key):
+    trials, rows = np.arange(20_000, dtype=np.int32), np.array([5], np.int32)
+    picks = np.stack(random.draw(np, key, trials, rows, 3, 3), axis=1)
+    numbers = random.random_integer(key, trials[:, None], np.arange(3, dtype=np.int32))
+    assert_array_equal(random.draw_many(np, numbers, rows), picks)
+    picks = np.sort(picks)
     assert (np.diff(picks) > 0).all()
     assert_allclose(np.unique(picks, axis=0, return_counts=True)[1], [2000] * 10, rtol=0.08)
+
+
+@pytest.mark.parametrize("rows", [5, 128, 129, 200, 2**31 - 1])
+def test_strata_cover_the_rows_evenly(rows):
+    numbers = np.arange(min(rows, 128), dtype=np.int32)
+    picks = random.one_from_each_stratum(np, 7, numbers, np.array([rows], np.int32), 7)
+    assert (np.diff(picks) > 0).all()
+    assert (np.abs(picks - (numbers + 0.5) * (rows / len(numbers))) < 1 + 0.5 * rows / 128).all()

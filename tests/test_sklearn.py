@@ -105,10 +105,11 @@ def test_features_that_are_only_nearly_dependent_are_kept():
 
 
 @pytest.mark.parametrize("kind", ESTIMATORS)
-def test_many_features_wait_for_no_compiler(kind):
+def test_many_features_wait_for_no_long_kernel(kind):
     X = np.random.default_rng(0).normal(size=(8000, 20))
-    with mock.patch.object(engine, "compiled_runner", side_effect=AssertionError):
+    with mock.patch.object(engine, "run_compiled", wraps=engine.run_compiled) as compiled:
         assert_allclose(seeded(kind).fit(X, X @ np.arange(20)).coef_, np.arange(20), atol=1e-12)
+    assert all(call.args[1].length < 2000 for call in compiled.call_args_list)
 
 
 @pytest.mark.parametrize("kind", [LinearRegression, TLSRegressor])

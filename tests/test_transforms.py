@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import scipy.optimize
+import scipy.spatial
 from numpy.testing import assert_allclose, assert_array_equal
 
 import lsq_xp as lx
@@ -178,4 +179,38 @@ def test_real_matches_in_space(public_data):
     pairs = np.load(public_data / "pairs/rigid3d.npz")
     assert (
         lx.ransac(lx.Rigid(), pairs["src"], pairs["dst"], threshold=0.1).check().n_inliers >= 2880
+    )
+
+
+def test_a_thin_cloud_in_float32_keeps_its_roll(xp):
+    rng = np.random.default_rng(0)
+    lie, turn = scipy.spatial.transform.Rotation.random(2, rng).as_matrix()
+    src = rng.normal(size=(300, 3)) * [1000, 0.2, 0.1] @ lie
+    fitted = xp(lx.fit, lx.Rigid(), *(x.astype(np.float32) for x in (src, src @ turn.T + 7)))
+    assert_allclose(fitted.check().params.matrix[:3, :3], turn, atol=1e-3)
+
+
+@pytest.mark.parametrize("model", [lx.Rigid(scale=True), lx.Affine(), lx.Homography()], ids=repr)
+def test_coarse_targets_in_float32_define_a_map(xp, model):
+    src = np.random.default_rng(0).uniform(0, 3000, (30, 2)).astype(np.float32)
+    dst = (0.01 * src + np.array([6e5, 5e6])).astype(np.float32)
+    params = xp(lx.fit, model, src, dst).check().params
+    assert np.median(xp(type(params).residuals, params, src, dst)) < 0.25
+
+
+@pytest.mark.parametrize("model", [lx.Rigid(), lx.Affine(), lx.Homography(), lx.Circle()], ids=repr)
+def test_a_line_in_float16_is_still_a_line(model):
+    rng = np.random.default_rng(0)
+    sets = np.stack([np.linspace(1, 2, 30)[:, None] * [0.7, 0.3], rng.normal(size=(30, 2))])
+    data = [sets.astype(np.float16)] * len(model.inputs)
+    expected = Status.OK if isinstance(model, lx.Rigid) else Status.DEGENERATE
+    assert_array_equal(lx.fit(model, *data).status, [expected, Status.OK])
+
+
+def test_a_rotation_in_many_dimensions():
+    rng = np.random.default_rng(0)
+    turn, src = np.linalg.qr(rng.normal(size=(300, 300)))[0], rng.normal(size=(400, 300))
+    turn[0] *= np.linalg.det(turn)
+    assert_allclose(
+        lx.fit(lx.Rigid(), src, src @ turn.T).check().params.matrix[:-1, :-1], turn, atol=1e-12
     )

@@ -138,7 +138,7 @@ def of_plain_arrays(arrays: Sequence[Array], dtype: str) -> tuple[Inputs, list[A
 
 
 def _way_back(xp: Namespace, device: Device) -> Callable[[Array], Array] | None:
-    """NumPy costs least per operation, and Numba reads only its arrays."""
+    """NumPy costs least per operation, and CPU kernels read only its arrays."""
     return None if current_fuse() == "never" else return_from_host(xp, device)
 
 

@@ -6,7 +6,7 @@ A framework is imported here only once the caller has passed one of its arrays.
 import ctypes
 import math
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
 from functools import cache, partial, wraps
 from typing import Any, Literal, ParamSpec, TypeVar
@@ -139,22 +139,6 @@ def strides_of(array: Array) -> tuple[int, ...]:
         size = array.element_size()
         return tuple([stride * size for stride in array.stride()])
     return array.strides  # type: ignore[no-any-return]
-
-
-def layout_of(value: object) -> Hashable | None:
-    """All but the values of an array that lies plainly in memory. None for anything else."""
-    array: Array = value
-    if (kind := type(array)) is np.ndarray:
-        return array.shape, array.strides, array.dtype
-    torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
-    if cupy and kind is cupy.ndarray:
-        return array.shape, array.strides, array.dtype, array.device.id
-    if torch and kind is torch.Tensor and array.layout is torch.strided:
-        special = array.requires_grad or array.is_nested or array.is_conj() or array.is_neg()
-        special = special or array.dtype in (torch.bfloat16, torch.complex32)  # NumPy has neither.
-        if not special and (array.is_cuda or array.is_cpu):
-            return array.shape, array.stride(), array.dtype, array.device
-    return None
 
 
 def all_true(mask: Array) -> bool:

@@ -22,9 +22,8 @@ def options(*, fuse: Fuse = "auto") -> Iterator[None]:
     Parameters
     ----------
     fuse : {"auto", "never", "always"}
-        ``"auto"`` compiles large jobs where a compiler is installed. ``"never"`` uses no
-        compiler, and runs every operation in the arrays' own library. ``"always"`` compiles
-        jobs of any size, and makes them raise where there is no compiler.
+        ``"auto"`` compiles wherever a compiler works. ``"never"`` uses none, and runs every
+        operation in the arrays' own library. ``"always"`` raises where there is no compiler.
 
     Examples
     --------

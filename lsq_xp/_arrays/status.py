@@ -49,7 +49,7 @@ _REASONS = {
     Status.NOT_UNIQUE: "several answers fit equally well",
     Status.RANK_DEFICIENT: "the columns are linearly dependent",
     Status.NOT_CONVERGED: "the iteration limit was reached",
-    Status.LOW_CONFIDENCE: "the trials ran out; raise max_trials or the threshold",
+    Status.LOW_CONFIDENCE: "the trials ran out, or chance explains the support",
 }
 _PROBLEMS_NAMED = 5
 

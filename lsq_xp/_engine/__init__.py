@@ -1,19 +1,24 @@
-"""Run column-form kernels: eagerly, through Numba, or through NVRTC."""
+"""Run column-form kernels: compiled by LLVM or NVRTC, or on the arrays' own library."""
 
-from .engine import Engine
+from .engine import WIDEST_COLUMN_FORM, Engine
+from .formula import Formula, trace
+from .plan import Recipe, planned
 from .route import describe_compilers
-from .shortcut import with_shortcuts
-from .signature import Candidates, Rows, rounds_like_eager, writes_by_columns
+from .signature import Candidates, Rows, nest, writes_by_columns
 from .values import on_values, run_traced
 
 __all__ = [
+    "WIDEST_COLUMN_FORM",
     "Candidates",
     "Engine",
+    "Formula",
+    "Recipe",
     "Rows",
     "describe_compilers",
+    "nest",
     "on_values",
-    "rounds_like_eager",
+    "planned",
     "run_traced",
-    "with_shortcuts",
+    "trace",
     "writes_by_columns",
 ]

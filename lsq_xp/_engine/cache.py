@@ -1,19 +1,12 @@
-"""Keep printed kernels and their machine code on disk. The folder may be deleted at any time."""
+"""Keep the kernels' machine code on disk. The folder may be deleted at any time."""
 
 import hashlib
-import inspect
 import os
 import sys
-import threading
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
-from types import ModuleType
-
-_SIGNATURE = "void(int64, int64, int64, int64)"
-compiling = threading.Lock()
 
 
 def cache_folder() -> Path:
@@ -40,7 +33,7 @@ def _usable_path(name: str) -> Path | None:
     return None
 
 
-def _write(path: Path, content: bytes) -> bool:
+def _write(path: Path, content: bytes) -> None:
     """All at once, as other processes may be reading."""
     draft = path.with_name(f"{uuid.uuid4()}.draft")
     try:
@@ -50,17 +43,6 @@ def _write(path: Path, content: bytes) -> bool:
     except OSError:
         with suppress(OSError):
             draft.unlink()
-        return False
-    return True
-
-
-def _save(name: str, source: str) -> Path | None:
-    """Numba caches only functions that lie in a file. None where there can be no such file."""
-    path = _usable_path(f"{name}.py")
-    # Beside a read-only file, Numba would turn to a folder of its own.
-    if path is None or not os.access(path.parent, os.W_OK):
-        return None
-    return path if os.path.exists(path) or _write(path, source.encode()) else None
 
 
 def load_binary(recipe: str, build: Callable[[], bytes]) -> bytes:
@@ -75,61 +57,3 @@ def load_binary(recipe: str, build: Callable[[], bytes]) -> bytes:
     binary = build()
     _write(path, hashlib.sha256(binary).digest() + binary)
     return binary
-
-
-@cache
-def _toolchain() -> bytes:
-    """Numba does not notice changes to the functions that a kernel calls."""
-    import numba
-
-    from . import elementary, lanes, vectors
-
-    sources = [inspect.getsource(module) for module in (elementary, lanes, vectors)]
-    return "".join([numba.__version__, *sources]).encode()
-
-
-def _digest(paths: list[Path]) -> bytes:
-    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).digest()
-
-
-def _compile(function: Callable[..., None], source_file: Path | None) -> Callable[..., None]:
-    """Numba would run whatever it finds in its cache, so a seal must vouch for those files."""
-    import numba
-
-    options = {"nogil": True, "no_cfunc_wrapper": True, "_nrt": False}
-    # A full or damaged cache fails in many ways. A fault of ours fails again.
-    with suppress(Exception):
-        if source_file:
-            kernel = numba.njit(cache=True, **options)(function)
-            folder, pattern = Path(kernel.stats.cache_path), f"{source_file.stem}.*.nb[ci]"
-            seal, files = source_file.with_suffix(".seal"), sorted(folder.glob(pattern))
-            if not seal.exists() or seal.read_bytes() != _digest(files):
-                for path in files:
-                    path.unlink(missing_ok=True)
-            kernel.compile(_SIGNATURE)
-            kernel.disable_compile()
-            if kernel.stats.cache_misses:
-                _write(seal, _digest(sorted(folder.glob(pattern))))
-            return kernel  # type: ignore[no-any-return]
-    return numba.njit(_SIGNATURE, **options)(function)  # type: ignore[no-any-return]
-
-
-def load_numba_kernel(source: str) -> tuple[Callable[..., None], int]:
-    """The compiled kernel, and the bytes of scratch space that it needs for each row."""
-    with compiling:
-        name = "lsq_xp_" + hashlib.sha256(source.encode() + _toolchain()).hexdigest()[:32]
-        if name not in sys.modules or not hasattr(sys.modules[name], "compiled"):
-            path = _save(name, source)
-            module = sys.modules[name] = ModuleType(name)
-            exec(compile(source, path or "<kernel>", "exec"), vars(module))
-            vars(module)["compiled"] = _compile(module.kernel, path)
-        return sys.modules[name].compiled, sys.modules[name].SCRATCH_A_ROW
-
-
-if sys.platform != "win32":
-    # A child would inherit the compiler's locks from a thread that it does not have.
-    os.register_at_fork(
-        before=compiling.acquire,
-        after_in_parent=compiling.release,
-        after_in_child=compiling.release,
-    )

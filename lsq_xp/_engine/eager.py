@@ -1,12 +1,12 @@
 """Run a kernel as it stands, on the arrays' own library, in pieces of bounded size."""
 
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 from .._arrays.aliases import Array, Device, DType, Namespace
 from .._arrays.shapes import contiguous
 from .._arrays.trees import concatenate, is_array, spans
-from .signature import Call, Operand, Runner, fill, nest, split_results
+from .signature import Call, Operand, fill, nest, split_results
 
 # Libraries are slow along a short contiguous axis, so with fewer rows the problems lie innermost.
 _FEW_ROWS = 128
@@ -14,26 +14,15 @@ _FEW_ROWS = 128
 _SHORT_PIECE = 2**17
 
 
-def eager_runner(
+def run_eagerly(
     call: Call, xp: Namespace, device: Device, dtype: DType, piece: int, blocked: bool
-) -> Runner:
-    return partial(_run, call._replace(arrays=[]), xp, device, dtype, piece, blocked)
-
-
-def _run(
-    call: Call,
-    xp: Namespace,
-    device: Device,
-    dtype: DType,
-    piece: int,
-    blocked: bool,
-    given: list[Array],
-) -> tuple[Any, list[Array]]:
+) -> Any:
     """`piece` is the number of elements that one column should have at a time."""
+    kernel, given, operands, _ = call.signature
     is_short = call.rows < _FEW_ROWS and call.candidates is None
     piece = max(piece, _SHORT_PIECE) if is_short else piece
     # Very many columns would outgrow the memory that the piece size allows for.
-    piece = max(piece * 64 // max(call.columns, 64), 1024)
+    piece = max(piece * 64 // max(call.signature.columns, 64), 1024)
     rows = min(call.rows, piece) if blocked else call.rows
     candidates = min(call.candidates or 1, max(piece // rows, 1))
     axis = 1 if call.candidates is None else 2
@@ -44,9 +33,9 @@ def _run(
         across = (problems.stop - problems.start) * is_short
         inputs = (
             _as_columns(xp, _cut(array, operand, problems, some, block, axis), operand, across)
-            for operand, array in zip(call.operands, given, strict=True)
+            for operand, array in zip(operands, call.arrays, strict=True)
         )
-        skeleton, outputs = split_results(call.kernel(xp, *fill(call.skeleton, inputs)))
+        skeleton, outputs = split_results(kernel(xp, *fill(given, inputs, iter(call.numbers))))
         grid = tuple(span.stop - span.start for span in (problems, some)[:axis])
         arrays = []
         for (_, per_row, item, _), elements in outputs:
@@ -63,7 +52,7 @@ def _run(
         return concatenate(xp, parts, axis=1)
 
     parts = [run_problems(span) for span in spans(call.problems, piece // (rows * candidates))]
-    return skeleton, list(concatenate(xp, parts))
+    return fill(skeleton, iter(concatenate(xp, parts)))
 
 
 def _cut(

@@ -7,7 +7,6 @@ from typing import Any, Self, cast
 from .._arrays.aliases import Array, Device, DType, Namespace
 from .._arrays.inputs import Inputs
 from .._arrays.libraries import (
-    NUMPY,
     all_true,
     dtype_name,
     has_float64,
@@ -26,25 +25,21 @@ from .._arrays.trees import (
     put_problems,
     spans,
     take_problems,
-    where_problems,
 )
 from . import threads
-from .alone import lone_runner
-from .cpu import Numba
-from .cuda import Cuda
-from .eager import eager_runner, with_steady_sums
-from .launch import Compiler, compiled_runner
-from .record import record
-from .route import choose_route
-from .shortcut import current_log
-from .signature import Call, Kernel, Rows, Runner, describe, fill
+from .eager import run_eagerly, with_steady_sums
+from .launch import Compiler, CompilerError, run_compiled
+from .record import Record, record
+from .route import compiler_for, give_up
+from .signature import Call, Kernel, Rows, describe
+from .stepwise import run_stepwise
 
-COMPILERS: dict[str, Compiler] = {"numba": Numba(), "cuda": Cuda()}
 # Elements of one column at a time: NumPy should stay in the cache, others must hide their overhead.
 _HOST_PIECE, _DEVICE_PIECE = 2**15, 2**22
-_WIDEST_COLUMN_FORM, _WIDEST_EAGER_ON_HOST = 17, 5
+WIDEST_COLUMN_FORM, _WIDEST_EAGER_ON_HOST = 17, 5
 _MANY_PROBLEMS = 256
-_NEARLY_ALL = 0.7
+# A wider kernel would be compiled again for each width, which only a job of this size repays.
+_MOST_COLUMNS, _LARGE_JOB = WIDEST_COLUMN_FORM + 1, 2**21
 # For fewer matrices, the libraries of a GPU switch to routines that round differently.
 _FEWEST_ON_A_DEVICE = 4
 
@@ -68,17 +63,19 @@ class Engine:
     problems: int
     steady: bool = False
     coarse_eps: float = 0.0
+    is_large: bool = False
 
     @classmethod
     def for_call(cls, inputs: Inputs, problems: int, elements_each: int) -> Self:
         xp, device = inputs.xp, inputs.device
         memory = memory_of(xp, device)
         dtype = xp.dtype(inputs.dtype) if isinstance(inputs.dtype, type) else inputs.dtype
-        route = choose_route(current_fuse(), memory, dtype_name(dtype), problems * elements_each)
-        if log := current_log.get():
-            log.from_host = inputs.from_host
-        compiler, on_host = COMPILERS.get(route), memory == "host"
-        return cls(xp, device, dtype, compiler, on_host, problems, coarse_eps=inputs.coarse_eps)
+        compiler = compiler_for(current_fuse(), memory, dtype_name(dtype))
+        sizes = {
+            "coarse_eps": inputs.coarse_eps,
+            "is_large": problems * elements_each >= _LARGE_JOB,
+        }
+        return cls(xp, device, dtype, compiler, memory == "host", problems, **sizes)  # type: ignore[arg-type]
 
     @property
     def piece(self) -> int:
@@ -119,7 +116,7 @@ class Engine:
     def suits_columns(self, count: int) -> bool:
         """Whether column form beats matrix products on so many columns."""
         eager_on_host = self.compiler is None and self.on_host
-        widest = _WIDEST_EAGER_ON_HOST if eager_on_host else _WIDEST_COLUMN_FORM
+        widest = _WIDEST_EAGER_ON_HOST if eager_on_host else WIDEST_COLUMN_FORM
         return count <= widest and not self.is_complex
 
     @property
@@ -132,7 +129,7 @@ class Engine:
         return rows > (self.compiler.max_rows if self.compiler else self.piece)
 
     def run(self, kernel: Kernel, *arguments: Any) -> Any:
-        """Run a kernel on each problem. `signature` describes its arguments and results."""
+        """Run a straight kernel on each problem. `signature` gives its arguments and results."""
         return self._run(kernel, arguments, blocked=False)
 
     def run_blocks(self, kernel: Kernel, *arguments: Any) -> Any:
@@ -146,24 +143,51 @@ class Engine:
         blocks = self.run_blocks(kernel, values, Rows(rows))
         return self.run(finish, values, map_arrays(lambda x: self.xp.sum(x, axis=1), blocks))
 
+    def solve(self, kernel: Kernel, *arguments: Any) -> Any:
+        """Run a kernel that may use the `Words`, whole where that is possible and else stepwise."""
+        call = describe(kernel, arguments)
+        found = self.record_of(call, True)
+        if found is None or not self.compiler or not self.compiler.takes_whole(found, call.rows):
+            return run_stepwise(self, call)
+        if (results := self._compiled(found, call, blocked=False)) is None:
+            return run_stepwise(replace(self, compiler=None), call)
+        result, certified = results
+
+        def again(engine: Self, *arrays: Array) -> Any:
+            return run_stepwise(
+                engine, call._replace(arrays=list(arrays), problems=count_problems(arrays))
+            )
+
+        return self.redo_unless(certified, result, again, *call.arrays)
+
+    def record_of(self, call: Call, is_whole: bool) -> Record | None:
+        """None for a kernel that is not to be compiled."""
+        signature = call.signature
+        if self.compiler is None or not call.problems:
+            return None
+        is_wide = any(x.item and x.item[-1] > _MOST_COLUMNS for x in signature.operands)
+        is_wide = is_wide and not getattr(signature.kernel, "is_narrow", False)
+        if is_wide and (is_whole or not self.is_large):
+            return None
+        return record(signature, dtype_name(self.dtype), self.coarse_eps * is_whole, is_whole)
+
     def _run(self, kernel: Kernel, arguments: tuple[Any, ...], blocked: bool) -> Any:
         call = describe(kernel, arguments)
-        run = self._runner(call, blocked)
-        results, outputs = run(call.arrays)
-        if log := current_log.get():
-            log.ran(run, call.arrays, outputs)
-        return fill(results, iter(outputs))
+        found = self.record_of(call, False) if blocked or not self.is_tall(call.rows) else None
+        if found and (results := self._compiled(found, call, blocked)) is not None:
+            return results
+        return run_eagerly(call, self.xp, self.device, self.dtype, self.piece, blocked)
 
-    def _runner(self, call: Call, blocked: bool) -> Runner:
-        xp, device = self.xp, self.device
-        if self.compiler and call.problems and (blocked or not self.is_tall(call.rows)):
-            found = record(call.kernel, call.skeleton, tuple(call.operands), dtype_name(self.dtype))
-            if found:
-                return compiled_runner(self.compiler, found, call, xp, device, blocked)
-        is_alone = self.problems == 1 == call.problems and call.candidates is None
-        if xp is NUMPY and is_alone and call.rows * call.columns <= 8 * self.piece:
-            return lone_runner(call, self.dtype, blocked)
-        return eager_runner(call, xp, device, self.dtype, self.piece, blocked)
+    def _compiled(self, found: Record, call: Call, blocked: bool) -> Any:
+        """None if the compiler turns out not to work."""
+        assert self.compiler is not None
+        # The number of problems that are redone must not change how they round.
+        batch = self.problems if self.steady else call.problems
+        try:
+            return run_compiled(self.compiler, found, call, self.xp, self.device, blocked, batch)
+        except CompilerError as error:
+            give_up(self.compiler, error)
+            return None
 
     def for_subset(self) -> Self:
         """The engine for some of the problems, whose bits must not depend on how many they are."""
@@ -177,18 +201,12 @@ class Engine:
         self, certified: Array, result: Tree, solve: Callable[..., Tree], *arguments: Any
     ) -> Tree:
         """`redo` for the problems that are not `certified`, of which there are usually none."""
-        if not all_true(certified):
-            return self.redo(~certified, result, solve, *arguments)
-        if log := current_log.get():
-            log.checked(certified)
-        return result
+        return result if all_true(certified) else self.redo(~certified, result, solve, *arguments)
 
     def redo(
         self, chosen: Array, result: Tree, solve: Callable[..., Tree], *arguments: Any
     ) -> Tree:
         """Overwrite the `chosen` problems of `result` with `solve(engine, *arguments)` on them."""
-        if log := current_log.get():
-            log.branched()
         count = int(self.xp.count_nonzero(chosen))
         if count == 0:
             return result
@@ -209,16 +227,6 @@ class Engine:
             part = part if padded is index else take_problems(self.xp, part, slice(count))
             result = put_problems(result, chosen, index, part)
         return cast(Tree, laid_out(result))
-
-    def update(
-        self, chosen: Array, result: Tree, solve: Callable[..., Tree], *arguments: Any
-    ) -> Tree:
-        """`redo`, for a `solve` that may see any problem, and costs little more than a copy."""
-        count = int(self.xp.count_nonzero(chosen))
-        if not _NEARLY_ALL * chosen.shape[0] < count < chosen.shape[0]:
-            return self.redo(chosen, result, solve, *arguments)
-        new = self.redo(self.xp.ones_like(chosen), result, solve, *arguments)
-        return where_problems(self.xp, chosen, new, result)
 
     def in_batches(self, elements_each: int, solve: Callable[..., Tree], *arguments: Any) -> Tree:
         """Call `solve(engine, *arguments)` on few enough problems at a time to bound its memory."""

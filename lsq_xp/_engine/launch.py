@@ -1,126 +1,107 @@
-"""What the two compilers share at run time: outputs, and the numbers that locate all operands."""
+"""What the two compilers share at run time: a kernel's outputs, and the numbers that it is told.
 
-from collections.abc import Callable, Sequence
-from functools import lru_cache
+The work is a grid of outer x blocks x inner. Inner counts the candidates where there are any, and
+otherwise the problems.
+"""
+
+import math
+from collections.abc import Callable, Hashable, Sequence
 from itertools import chain
 from typing import Any, NamedTuple, Protocol
 
 from .._arrays.aliases import Array, Device, Namespace
 from .._arrays.libraries import allocator, strides_of
-from .record import SIZES, Record
-from .signature import Call, Operand, Runner
+from .operations import SIZES
+from .record import Record
+from .signature import Call, Operand, fill
 
-Strides = tuple[tuple[int, ...], ...]
-Start = Callable[[list[Array]], None]
-"""Runs a kernel on its inputs and outputs."""
+COUNTS = ("outer_count", "inner_count", "block_count", "block_rows", "row_count")
+Strides = tuple[int, ...]
+"""In bytes: along outer, inner and the rows, and then those of the item."""
+Program = Callable[[Sequence[Array], Sequence[int], Sequence[float]], None]
+"""Runs a kernel, given its inputs and outputs, the counts, and the strides and then the numbers."""
 
 
-class Launch(NamedTuple):
-    """All that a compiled kernel is told, but for the addresses of its operands.
+class Layout(NamedTuple):
+    """What a kernel assumes about where its operands lie."""
 
-    The work is a grid of outer x blocks x inner. Inner counts the candidates where there are any,
-    and otherwise the problems. Each operand has strides along outer, inner and the rows (or
-    blocks), and then those of its item.
-    """
+    strides: tuple[tuple[int | None, ...], ...]
+    """Those of the inputs that are compiled in, and None for the others."""
+    blocked: bool
+    """Whether an output that has no rows has an axis of blocks."""
 
-    record: Record
-    outer: int
-    inner: int
-    blocks: int
-    block_rows: int
-    rows: int
-    strides: Strides
 
-    def numbers(self) -> list[int]:
-        sizes = [self.outer, self.inner, self.blocks, self.block_rows, self.rows]
-        return [*sizes, *chain(*self.strides)]
+class CompilerError(RuntimeError):
+    """The compiler is missing, or does not work on this machine."""
 
 
 class Compiler(Protocol):
     @property
     def max_rows(self) -> int:
-        """The most rows that a kernel takes without cutting them into blocks."""
+        """The most rows that a straight kernel takes without cutting them into blocks."""
 
     def block_rows(self, record: Record) -> int: ...
 
-    def prepare(self, launch: Launch, xp: Namespace, device: Device) -> Start: ...
+    def takes_whole(self, record: Record, rows: int) -> bool: ...
+
+    def variant(self, record: Record, inner: int, rows: int) -> Hashable:
+        """All that the counts change in the kernel."""
+
+    def load(
+        self,
+        record: Record,
+        variant: Any,
+        strides: Sequence[Strides],
+        blocked: bool,
+        xp: Namespace,
+        device: Device,
+    ) -> Program: ...
 
 
-def row_major(shape: Sequence[int], size: int) -> list[int]:
-    strides = []
-    for length in reversed(shape):
-        strides.append(size)
-        size *= length
-    return strides[::-1]
+def usual_strides(operand: Operand, strides: Strides, with_inner: bool) -> tuple[int | None, ...]:
+    """Those that are worth a kernel of their own, as they recur whatever the counts are."""
+    size, (_, inner, down, *within) = SIZES[operand.dtype], strides
+    usual, known = (0, size, size * math.prod(operand.item)), []
+    for axis, stride in enumerate(within):
+        dense = size * math.prod(operand.item[axis + 1 :])
+        known.append(dense if stride == dense or operand.item[axis] == 1 else None)
+    inner_known = inner if with_inner and inner in usual else None
+    return None, inner_known, down if down in usual else None, *known
 
 
-def _own_axes(
-    operand: Operand, rows: int, blocks: int | None, by_columns: bool
-) -> tuple[tuple[int, ...], bool]:
-    """Of an output in memory, after the problems and candidates, and whether they are transposed.
-
-    `blocks` is None unless they are wanted.
-    """
-    if by_columns and operand.per_row and len(operand.item) == 1:
-        return (*operand.item, rows), True
-    leading = (rows,) if operand.per_row else () if blocks is None else (blocks,)
-    return leading + operand.item, False
-
-
-@lru_cache(maxsize=1024)
-def _grid_strides(
+def run_compiled(
+    compiler: Compiler,
     record: Record,
-    inputs: Strides,
-    candidates: int | None,
-    rows: int,
-    blocks: int | None,
-    by_columns: bool,
-) -> Strides:
-    has_candidates = candidates is not None
-
-    def along_grid(all_strides: Sequence[int], *present: bool) -> tuple[int, ...]:
-        by_problem = next(strides := iter(all_strides))
-        by_candidate, down = [next(strides) if has else 0 for has in present]
-        across = (by_problem, by_candidate) if has_candidates else (0, by_problem)
-        return (*across, down, *strides)
-
-    found = [along_grid(its, *x[:2]) for x, its in zip(record.operands, inputs, strict=False)]
-    grid = (1,) if candidates is None else (1, candidates)
-    for output in record.operands[record.input_count :]:
-        axes, is_transposed = _own_axes(output, rows, blocks, by_columns)
-        strides = row_major(grid + axes, SIZES[output.dtype])
-        if is_transposed:
-            strides[-2:] = strides[-1], strides[-2]
-        found.append(along_grid(strides, has_candidates, output.per_row or blocks is not None))
-    return tuple(found)
-
-
-def compiled_runner(
-    compiler: Compiler, record: Record, call: Call, xp: Namespace, device: Device, blocked: bool
-) -> Runner:
+    call: Call,
+    xp: Namespace,
+    device: Device,
+    blocked: bool,
+    batch: int,
+) -> Any:
+    """The kernel is the one for a `batch` of so many problems."""
     problems, candidates, rows = call.problems, call.candidates, call.rows
-    block_rows = compiler.block_rows(record) if rows > compiler.max_rows else rows
+    block_rows = compiler.block_rows(record) if blocked and rows > compiler.max_rows else rows
     blocks = -(-rows // block_rows)
     grid = (problems,) if candidates is None else (problems, candidates)
-    inputs = [
-        strides_of(array) if array.shape[0] == problems else (0, *strides_of(array)[1:])
-        for array in call.arrays
-    ]
-    own = rows, blocks if blocked else None, hasattr(call.kernel, "writes_by_columns")
-    strides = _grid_strides(record, tuple(inputs), candidates, *own)
-    outputs = []
-    for output in record.operands[record.input_count :]:
-        axes, is_transposed = _own_axes(output, *own)
-        outputs.append((allocator(xp, grid + axes, output.dtype, device), is_transposed))
     outer, inner = (1, *grid)[-2:]
-    launch = Launch(record, outer, inner, blocks, block_rows, rows, strides)
-    start = compiler.prepare(launch, xp, device)
 
-    def run(arrays: list[Array]) -> tuple[Any, list[Array]]:
-        results = [
-            xp.matrix_transpose(new()) if is_transposed else new() for new, is_transposed in outputs
-        ]
-        start(arrays + results)
-        return record.results, results
+    strides = []
+    for operand, array in zip(record.operands, call.arrays, strict=False):
+        own = iter(strides_of(array))
+        by_problem = next(own) * (array.shape[0] > 1)
+        by_candidate, down = [next(own) if has else 0 for has in operand[:2]]
+        across = (0, by_problem) if candidates is None else (by_problem, by_candidate)
+        strides.append((*across, down, *own))
+    variant = compiler.variant(record, batch if candidates is None else candidates, block_rows)
+    program = compiler.load(record, variant, strides, blocked, xp, device)
 
-    return run
+    outputs = []
+    for _, per_row, item, dtype in record.operands[record.input_count :]:
+        axes = (rows, *item) if per_row else (blocks, *item) if blocked else item
+        if record.by_columns and per_row and len(item) == 1:
+            outputs.append(xp.matrix_transpose(allocator(xp, grid + axes[::-1], dtype, device)()))
+        else:
+            outputs.append(allocator(xp, grid + axes, dtype, device)())
+    counts = outer, inner, blocks, block_rows, rows
+    program(call.arrays + outputs, counts, (*chain(*strides), *call.numbers))
+    return fill(record.results, iter(outputs))

@@ -1,168 +1,208 @@
-"""Order a record into passes over the rows, and print it. Subclasses supply the language.
+"""What the two compilers' printers share: addresses, the walk through the steps, and scratch space.
 
-Both compilers get the same statements: calls of small functions named as in `record`, on values
-that a group of lanes or threads holds together.
+Integers here are Python's where they are known, and otherwise the printer's names for them.
 """
 
-import math
+import struct
 from abc import ABC, abstractmethod
-from collections import defaultdict
-from itertools import groupby
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
-from .record import REDUCTIONS, Node, Record, Store
+from .graph import Domain, Loop, Node, Spread, Store, reachable
+from .launch import COUNTS, Layout
+from .operations import REDUCTIONS, SIZES
+from .record import Record
+from .schedule import Pass, Step, nested
 
-# A kernel's parameters are the address of each operand, these counts, and each operand's strides.
-_COUNTS = ("outer_count", "inner_count", "block_count", "block_rows", "row_count")
+Integer = int | str
+
+
+class Action(NamedTuple):
+    """One thing that a pass does for each row."""
+
+    kind: str
+    """One of "compute", "keep" in a slot, "recall" from one, and "fold" into a reduction."""
+    node: Node
+    slot: int = 0
 
 
 class Printer(ABC):
-    """Prints one record. `split_rows` says whether a problem's rows are shared out in a group."""
+    """Prints one record for one layout of its inputs."""
 
-    def __init__(self, record: Record, split_rows: bool) -> None:
-        self.record, self.split_rows = record, split_rows
-        self.lines: list[str] = []
+    keeps = True
+    """Whether columns are carried from pass to pass in scratch space, or else computed again."""
+
+    def __init__(self, record: Record, layout: Layout) -> None:
+        self.record, self.layout = record, layout
+        self.names: dict[int, Any] = {}
         self.slot_count = 0
         self._free_slots: list[int] = []
-        self._slots: dict[int, int] = {}
-        self._names: dict[int, str] = {}
-        self._passes = self._plan_passes()
-        self.pass_count = len(self._passes)
+        self._staged: dict[int, int] = {}
+        self.strides: list[list[Integer]] = []
+        """Of each operand in bytes: along outer, inner, the rows or blocks, and then its item."""
 
     @abstractmethod
-    def define(self, name: str, expression: str) -> None: ...
+    def integer(self, operator: str, x: Integer, y: Integer) -> str:
+        """The sum or the product."""
 
     @abstractmethod
-    def do(self, statement: str) -> None: ...
+    def value(self, node: Node) -> Any:
+        """Print an operation whose inputs are in `names`, and give its own name."""
 
     @abstractmethod
-    def open_pass(self, number: int) -> None:
-        """Start a loop over the rows. If they are split, `alive` names the mask of real ones."""
+    def repeat(self, loop: Loop) -> dict[int, Any]:
+        """Print a block, and give the names of the results that are used."""
 
     @abstractmethod
-    def close_pass(self) -> None: ...
+    def spread(self, spread: Spread) -> dict[int, Any]: ...
 
     @abstractmethod
-    def load(self, operand: int, position: tuple[int, ...]) -> str: ...
+    def visit_rows(self, step: Pass, actions: list[Action]) -> None: ...
 
     @abstractmethod
-    def store(self, operand: int, position: tuple[int, ...], name: str) -> None: ...
+    def store(self, stores: Sequence[Store]) -> None:
+        """All the elements of one operand."""
 
-    @abstractmethod
-    def recall(self, slot: int) -> str:
-        """This row's value in the scratch space that carries columns from pass to pass."""
+    def parameters(self) -> Iterator[str]:
+        """The address of each operand, the counts, the inputs' strides, and then the numbers."""
+        yield from (f"base{k}" for k in range(len(self.record.operands)))
+        yield from COUNTS
+        for k, strides in enumerate(self.layout.strides):
+            yield from (f"stride{k}_{axis}" for axis in range(len(strides)))
+        yield from (f"number{k}" for k in range(len(self.record.numbers)))
 
-    @abstractmethod
-    def keep(self, slot: int, name: str) -> None: ...
+    def packer(self) -> Callable[..., bytes]:
+        """The function that lays the parameters out, in eight bytes each."""
+        integers = len(list(self.parameters())) - len(self.record.numbers)
+        numbers = "".join("d" if kind is float else "q" for kind in self.record.numbers)
+        return struct.Struct(f"{integers}q{numbers}").pack
 
-    def parameters(self) -> list[str]:
-        names = [*(f"base{k}" for k in range(len(self.record.operands))), *_COUNTS]
-        for k, operand in enumerate(self.record.operands):
-            names += [f"outer{k}", f"inner{k}", f"down{k}"]
-            names += [f"item{k}_{axis}" for axis in range(len(operand.item))]
-        return names
+    def plus(self, x: Integer, y: Integer) -> Integer:
+        if isinstance(x, int) and isinstance(y, int):
+            return x + y
+        return y if x == 0 else x if y == 0 else self.integer("+", x, y)
 
-    def address(self, operand: int, position: tuple[int, ...], row: str) -> str:
-        terms = [f"at{operand}"]
-        if self.record.operands[operand].per_row:
-            terms.append(f"{row} * down{operand}")
-        terms += [f"{i} * item{operand}_{axis}" for axis, i in enumerate(position) if i]
-        return " + ".join(terms)
+    def times(self, x: Integer, y: Integer) -> Integer:
+        if isinstance(x, int) and isinstance(y, int):
+            return x * y
+        return 0 if 0 in (x, y) else y if x == 1 else x if y == 1 else self.integer("*", x, y)
 
-    def print_body(self) -> None:
-        """The work on the block `block` of the problem at `outer` and `inner`."""
-        for k, operand in enumerate(self.record.operands):
-            down = "block * block_rows" if operand.per_row else "block"
-            along = f"outer * outer{k} + inner * inner{k} + {down} * down{k}"
-            self.define(f"at{k}", f"base{k} + {along}")
-        members, last_read = self._assign_rows()
-        for number, (reductions, stores) in enumerate(self._passes):
-            self._print_pass(number, reductions, stores, members[number], last_read)
-        for store in self.record.stores:
-            if not self.record.operands[store.operand].per_row:
-                self.store(store.operand, store.position, self._value(store.node))
+    def find_strides(self, sigil: str) -> None:
+        """Outputs lie densely. `sigil` makes a name of a parameter."""
+        for k, known in enumerate(self.layout.strides):
+            given = enumerate(known)
+            self.strides.append([f"{sigil}stride{k}_{i}" if x is None else x for i, x in given])
+        inner, blocks, rows = (sigil + name for name in ("inner_count", "block_count", "row_count"))
+        for _, per_row, item, dtype in self.record.operands[self.record.input_count :]:
+            lengths: list[Integer] = [inner, rows if per_row else 1, *item]
+            if self.layout.blocked and not per_row:
+                lengths[1] = blocks
+            flipped = self.record.by_columns and per_row and len(item) == 1
+            strides: list[Integer] = [SIZES[dtype]]
+            for length in reversed([lengths[0], *lengths[:0:-1]] if flipped else lengths):
+                strides.insert(0, self.times(strides[0], length))
+            self.strides.append([*strides[:2], *strides[:1:-1]] if flipped else strides)
 
-    def _plan_passes(self) -> list[tuple[list[Node], list[Store]]]:
-        """Each reduction and row result goes in the first pass at which its inputs are known."""
-        passes: dict[int, tuple[list[Node], list[Store]]] = defaultdict(lambda: ([], []))
-        known_at: dict[int, int] = {}
-        for node in self.record.nodes:
-            known_at[node.id] = max((known_at[each.id] for each in node.inputs), default=0)
-            if node.operation in REDUCTIONS:
-                passes[known_at[node.id]][0].append(node)
-                known_at[node.id] += 1
-        # All the columns of an array are stored together, so that its memory is visited once.
-        for operand, group in groupby(self.record.stores, key=lambda store: store.operand):
-            if self.record.operands[operand].per_row:
-                stores = list(group)
-                passes[max(known_at[store.node.id] for store in stores)][1].extend(stores)
-        return [passes[number] for number in sorted(passes)]
+    def start_of(
+        self, operand: int, outer: Integer, inner: Integer, block: Integer, rows: str
+    ) -> Integer:
+        """The offset of a block of so many rows."""
+        down = self.times(block, rows) if self.record.operands[operand].per_row else block
+        return self.offset(operand, (outer, inner, down), 0)
 
-    def _assign_rows(self) -> tuple[list[list[Node]], dict[int, int]]:
-        """The columns that each pass is first to need, and the last pass to read each column."""
-        first_read: dict[int, int] = {}
-        last_read: dict[int, int] = {}
+    def offset(self, operand: int, index: Sequence[Integer], axis: int = 3) -> Integer:
+        """Of an index that starts at that axis, by default within the item."""
+        found: Integer = 0
+        for at, stride in zip(index, self.strides[operand][axis:], strict=False):
+            found = self.plus(found, self.times(at, stride))
+        return found
 
-        def read(node: Node, number: int) -> None:
-            first_read[node.id] = min(number, first_read.get(node.id, number))
-            last_read[node.id] = max(number, last_read.get(node.id, number))
+    def print_problem(self, stages: bool) -> None:
+        """With `stages`, the columns that loops read are first copied to scratch space."""
+        steps = list(self.record.steps)
+        self.print_steps(steps, _read_in_loops(steps) if stages else {})
+        for operand, its in enumerate(self.record.operands):
+            if operand >= self.record.input_count and not its.per_row and 0 not in its.item:
+                self.store([store for store in self.record.stores if store.operand == operand])
 
-        for number, (reductions, stores) in enumerate(self._passes):
-            for node in [s.node for s in stores] + [n for r in reductions for n in r.inputs]:
-                read(node, number)
-        members: list[list[Node]] = [[] for _ in self._passes]
-        for node in reversed(self.record.nodes):
-            if _is_column(node):
-                members[first_read[node.id]].append(node)
-                for each in node.inputs:
-                    read(each, first_read[node.id])
-        return members, last_read
-
-    def _print_pass(
-        self,
-        number: int,
-        reductions: list[Node],
-        stores: list[Store],
-        members: list[Node],
-        last_read: dict[int, int],
-    ) -> None:
-        body = sorted(members + reductions, key=lambda node: node.id)
-        for read in [each for node in body for each in node.inputs] + [s.node for s in stores]:
-            if not _is_column(read):
-                self._value(read)
-        for node in reductions:
-            self.define(f"cell{node.id}", f"cell({_literal(REDUCTIONS[node.operation][1])})")
-        local: dict[int, str] = {}
-
-        def name(node: Node) -> str:
-            if not _is_column(node):
-                return self._names[node.id]
-            if node.id not in local:
-                local[node.id], slot = f"v{node.id}_{number}", self._slots[node.id]
-                kept = self.recall(slot)
-                self.define(local[node.id], f"truth({kept})" if node.dtype == "bool" else kept)
-                if last_read[node.id] == number:
-                    self._free_slots.append(slot)
-            return local[node.id]
-
-        self.open_pass(number)
-        for node in body:
-            inputs = [name(each) for each in node.inputs]
-            if node.operation in REDUCTIONS:
-                step = "multiply_add" if len(inputs) == 2 else REDUCTIONS[node.operation][0]
-                mask = ["alive"] if self.split_rows else []
-                self.do(f"fold_{step}({', '.join([f'cell{node.id}', *inputs, *mask])})")
+    def print_steps(self, steps: Sequence[Step], staged: dict[int, Node] | None = None) -> None:
+        visits, last_read = self._plan_visits(steps, staged or {})
+        slots: dict[int, int] = {}
+        for number, step in enumerate(steps):
+            for visit, columns in visits.get(number, ()):
+                self.visit_rows(
+                    visit, self._actions(visit, columns, last_read, slots, staged or {})
+                )
+            if isinstance(step, Pass):
                 continue
-            local[node.id] = self._define_node(node, inputs)
-            if last_read[node.id] > number:
-                slot = self._slots[node.id] = self._take_slot()
-                self.keep(slot, f"number(v{node.id})" if node.dtype == "bool" else f"v{node.id}")
-        for store in stores:
-            self.store(store.operand, store.position, name(store.node))
-        self.close_pass()
-        for node in reductions:
-            close = f"across_{REDUCTIONS[node.operation][0]}" if self.split_rows else "content"
-            self._names[node.id] = f"v{node.id}"
-            self.define(f"v{node.id}", f"{close}(cell{node.id})")
+            if step.operation in ("repeat", "spread"):
+                self.names[step.id] = getattr(self, step.operation)(step.detail)
+            elif step.operation == "result":
+                self.names[step.id] = self.names[step.inputs[0].id][step.detail[1]]
+            elif step.operation not in ("variable", "lane"):
+                self.names[step.id] = self.value(step)
+
+    def _plan_visits(
+        self, steps: Sequence[Step], staged: dict[int, Node]
+    ) -> tuple[dict[int, list[tuple[Pass, list[Node]]]], dict[int, Pass]]:
+        """The passes at each step with the columns they compute, and each one's last reader."""
+        visits: dict[int, list[tuple[Pass, list[Node]]]] = {}
+        last_read: dict[int, Pass] = {}
+
+        def add(number: int, visit: Pass, wanted: list[Node]) -> None:
+            def is_known(node: Node) -> bool:
+                if self.keeps and node.id in last_read and node.operation != "constant":
+                    last_read[node.id] = visit
+                    return True
+                return not node.rows or node.id in self._staged
+
+            columns = reachable(wanted, is_known)
+            last_read.update((node.id, visit) for node in columns)
+            visits.setdefault(number, []).append((visit, columns))
+
+        for number, step in enumerate(steps):
+            if isinstance(step, Pass):
+                add(number, step, step.inputs)
+            elif staged and step.operation in ("repeat", "spread"):
+                missing = [x for x in _read_in_loops([step]).values() if x.id not in last_read]
+                for rows in dict.fromkeys(x.rows for x in missing):
+                    add(number, Pass(rows or Domain()), [x for x in missing if x.rows == rows])
+        return visits, last_read
+
+    def _actions(
+        self,
+        visit: Pass,
+        columns: list[Node],
+        last_read: dict[int, Pass],
+        slots: dict[int, int],
+        staged: dict[int, Node],
+    ) -> list[Action]:
+        actions, present = [], set()
+
+        def recall(nodes: Sequence[Node]) -> None:
+            for node in nodes:
+                if node.rows and node.id not in present:
+                    present.add(node.id)
+                    slot = self._staged[node.id] if node.id in self._staged else slots[node.id]
+                    actions.append(Action("recall", node, slot))
+                    if node.id not in self._staged and last_read[node.id] is visit:
+                        self._free_slots.append(slot)
+
+        for node in sorted(columns + visit.reductions, key=lambda node: node.id):
+            recall(node.inputs)
+            present.add(node.id)
+            if node.operation in REDUCTIONS:
+                actions.append(Action("fold", node))
+                continue
+            actions.append(Action("compute", node))
+            is_kept = (
+                last_read[node.id] is not visit and self.keeps and node.operation != "constant"
+            )
+            if is_kept or node.id in staged:
+                slot = (self._staged if node.id in staged else slots)[node.id] = self._take_slot()
+                actions.append(Action("keep", node, slot))
+        recall([store.node for store in visit.stores])
+        return actions
 
     def _take_slot(self) -> int:
         if self._free_slots:
@@ -170,37 +210,10 @@ class Printer(ABC):
         self.slot_count += 1
         return self.slot_count - 1
 
-    def _value(self, wanted: Node) -> str:
-        """Print a per-problem value, after all that it needs and is not yet printed."""
-        missing: dict[int, Node] = {}
-        pending = [wanted]
-        while pending:
-            node = pending.pop()
-            if node.id not in self._names and node.id not in missing:
-                missing[node.id] = node
-                pending += node.inputs
-        for key in sorted(missing):
-            inputs = [self._names[each.id] for each in missing[key].inputs]
-            self._names[key] = self._define_node(missing[key], inputs)
-        return self._names[wanted.id]
 
-    def _define_node(self, node: Node, inputs: list[str]) -> str:
-        if node.operation == "load":
-            expression = self.load(*node.arguments)
-        elif node.operation == "constant":
-            expression = f"constant({_literal(node.arguments[0])})"
-            expression = f"truth({expression})" if node.dtype == "bool" else expression
-        else:
-            expression = f"{node.operation}({', '.join(inputs)})"
-        self.define(f"v{node.id}", expression)
-        return f"v{node.id}"
-
-
-def _is_column(node: Node) -> bool:
-    return node.per_row and node.operation != "constant"
-
-
-def _literal(number: float) -> str:
-    if math.isfinite(number):
-        return repr(number)
-    return "NOT_A_NUMBER" if math.isnan(number) else "INFINITE" if number > 0 else "-INFINITE"
+def _read_in_loops(steps: Sequence[Step]) -> dict[int, Node]:
+    """The columns that passes within blocks take from memory, and that no loop changes."""
+    blocks = [step for step in steps if isinstance(step, Node)]
+    wanted = [x for step in nested(blocks) if isinstance(step, Pass) for x in step.inputs]
+    columns = reachable(wanted, lambda node: not node.rows)
+    return {x.id: x for x in columns if x.operation in ("load", "row") and x.depth == 0}

@@ -1,54 +1,63 @@
-"""Choose how a call runs. Only static facts count, so the same call always gives the same bits."""
+"""Find the compiler for a call. Only static facts count, so the same call gives the same bits."""
 
 from collections.abc import Mapping
-from functools import cache
 from importlib.util import find_spec
-from typing import Literal
 
 from .._arrays.options import Fuse, current_fuse
 from .cache import cache_folder
+from .cpu import Cpu
+from .cuda import Cuda
+from .launch import Compiler, CompilerError
 from .threads import thread_count
 
-Route = Literal["eager", "numba", "cuda"]
-
-# Below so many elements a job takes about a millisecond eagerly, and never waits for a compiler.
-# On a GPU that is the time of the launches alone, and its compiler takes a fraction of a second.
-_SMALLEST_COMPILED_JOB = {"numba": 2**17, "cuda": 2**12}
-_COMPILERS: dict[str, Route] = {"host": "numba", "cuda": "cuda"}
-_MODULES: dict[Route, str] = {"numba": "numba", "cuda": "cuda.core"}
+_PACKAGES = {"host": "llvmlite", "cuda": "cuda-core"}
 _HOW_TO_GET = {
-    "numba": 'install Numba, with pip install ".[fast]" in the checkout',
-    "cuda": 'install cuda-core, with pip install ".[cuda12]" or ".[cuda13]" in the checkout',
+    "host": "pip install llvmlite",
+    "cuda": 'pip install ".[cuda12]" or ".[cuda13]" in the checkout',
 }
+COMPILERS: dict[str, Compiler | CompilerError] = {}
+"""By the kind of memory: its compiler, or why there is none. It is filled at first need."""
 
 
-@cache
-def is_installed(route: Route) -> bool:
-    try:
-        return find_spec(_MODULES[route]) is not None
-    except ModuleNotFoundError:
-        return False
+def _start(memory: str) -> Compiler | CompilerError:
+    if memory not in COMPILERS:
+        try:
+            if memory == "cuda" and not (find_spec("cuda") and find_spec("cuda.core")):
+                raise CompilerError("cuda-core is not installed")
+            COMPILERS[memory] = Cpu() if memory == "host" else Cuda()
+        except CompilerError as error:
+            COMPILERS[memory] = CompilerError(str(error))
+    return COMPILERS[memory]
 
 
-def choose_route(fuse: Fuse, memory: str, dtype: str, elements: int) -> Route:
-    route = _COMPILERS.get(memory)
+def compiler_for(fuse: Fuse, memory: str, dtype: str) -> Compiler | None:
+    if memory not in _PACKAGES and fuse == "always":
+        raise RuntimeError(
+            "fuse='always' has a compiler only for NumPy, PyTorch and JAX arrays on the CPU, "
+            "and for CuPy and PyTorch arrays on CUDA; pass fuse='auto' for these arrays."
+        )
+    if fuse == "never" or memory not in _PACKAGES:
+        return None
+    if not isinstance(found := _start(memory), CompilerError):
+        return found if dtype.startswith("float") else None
     if fuse == "always":
-        if route is None:
-            raise RuntimeError(
-                "fuse='always' has a compiler only for NumPy, PyTorch and JAX arrays on the CPU, "
-                "and for CuPy and PyTorch arrays on CUDA; pass fuse='auto' for these arrays."
-            )
-        if not is_installed(route):
-            raise ImportError(f"fuse='always' needs a compiler; {_HOW_TO_GET[route]}.")
-    elif fuse == "never" or route is None or elements < _SMALLEST_COMPILED_JOB[route]:
-        return "eager"
-    return route if elements and dtype.startswith("float") and is_installed(route) else "eager"
+        raise ImportError(f"fuse='always' needs a compiler, but {found}; {_HOW_TO_GET[memory]}.")
+    return None
+
+
+def give_up(compiler: Compiler, error: CompilerError) -> None:
+    """Do without a compiler that has failed, unless the caller insists on it."""
+    if current_fuse() == "always":
+        raise error
+    for memory in [memory for memory, its in COMPILERS.items() if its is compiler]:
+        COMPILERS[memory] = CompilerError(str(error))
 
 
 def describe_compilers(versions: Mapping[str, str]) -> dict[str, str]:
     """Lines for `show_config`, given the versions of the installed packages."""
     lines = {"threads": str(thread_count()), "fuse": current_fuse()}
-    for route, module in _MODULES.items():
-        version = versions.get(package := module.replace(".", "-"), "found")
-        lines[package] = version if is_installed(route) else f"to get it, {_HOW_TO_GET[route]}"
+    for memory, package in _PACKAGES.items():
+        lines[package] = versions.get(package, "found")
+        if isinstance(found := _start(memory), CompilerError):
+            lines[package] = f"{found}; to get it, {_HOW_TO_GET[memory]}"
     return lines | {"kernel cache": str(cache_folder())}

@@ -2,8 +2,8 @@
 
 A kernel is a function ``kernel(xp, *arguments)`` that describes one problem. Its arguments are
 nested tuples. An array of shape ``(problems, *item)`` arrives as nested lists of the shape
-``item``, holding one value each. Anything else is passed as it is, and must be hashable. Results
-go the opposite way.
+``item``, holding one value each. A `Number` arrives as one value. Anything else is passed as it is,
+and must be hashable. Results go the opposite way.
 """
 
 import math
@@ -16,10 +16,9 @@ from typing import Any, NamedTuple, TypeVar
 from .._arrays.aliases import Array, DType
 from .._arrays.libraries import dtype_name
 from .._arrays.trees import rebuild
+from .._kernels import Number
 
 Kernel = Callable[..., Any]
-Runner = Callable[[list[Array]], tuple[Any, list[Array]]]
-"""Runs one kernel on arrays of fixed shapes and strides. Gives its results' skeleton and arrays."""
 SomeKernel = TypeVar("SomeKernel", bound=Kernel)
 
 
@@ -39,15 +38,6 @@ class Candidates:
     """
 
     tree: Any
-
-
-def rounds_like_eager(kernel: SomeKernel) -> SomeKernel:
-    """Give elementwise results the same bits on all routes.
-
-    The kernel gets no fused multiply-adds, and runs eagerly if it calls exp or log.
-    """
-    kernel.__dict__["rounds_like_eager"] = True
-    return kernel
 
 
 def writes_by_columns(kernel: SomeKernel) -> SomeKernel:
@@ -70,20 +60,28 @@ class Branch(NamedTuple):
     children: tuple[Any, ...]
 
 
-class Call(NamedTuple):
-    """A kernel's arguments, split into what shapes its code and what it only reads."""
+class Signature(NamedTuple):
+    """All that shapes a kernel's code."""
 
     kernel: Kernel
     skeleton: Branch
-    operands: list[Operand]
-    arrays: list[Array]
-    problems: int
-    candidates: int | None
-    rows: int
+    operands: tuple[Operand, ...]
+    numbers: tuple[type, ...]
 
     @property
     def columns(self) -> int:
         return sum(math.prod(operand.item) for operand in self.operands if operand.per_row)
+
+
+class Call(NamedTuple):
+    """A kernel's arguments, split into what shapes its code and what it only reads."""
+
+    signature: Signature
+    arrays: list[Array]
+    numbers: list[float]
+    problems: int
+    candidates: int | None
+    rows: int
 
 
 class _Reader:
@@ -92,6 +90,7 @@ class _Reader:
     def __init__(self) -> None:
         self.operands: list[Operand] = []
         self.arrays: list[Array] = []
+        self.numbers: list[float] = []
         self.problems: set[int] = set()
         self.candidates: set[int] = set()
         self.rows: set[int] = set()
@@ -113,6 +112,9 @@ class _Reader:
             return self.read(node.tree, per_candidate, True)
         if isinstance(node, Candidates):
             return self.read(node.tree, True, per_row)
+        if isinstance(node, Number):
+            self.numbers.append(node.value)
+            return Number
         return node
 
 
@@ -129,20 +131,52 @@ def describe(kernel: Kernel, arguments: tuple[Any, ...]) -> Call:
     if max(len(problems), len(candidates), len(rows)) > 1:
         raise ValueError("The arrays of a kernel differ in their problems, candidates or rows.")
     grid = min(problems, default=1), min(candidates, default=None), min(rows, default=1)
-    return Call(kernel, skeleton, reader.operands, reader.arrays, *grid)
+    signature = Signature(
+        kernel, skeleton, tuple(reader.operands), tuple(map(type, reader.numbers))
+    )
+    return Call(signature, reader.arrays, reader.numbers, *grid)
 
 
-def fill(skeleton: Any, leaves: Iterator[Any]) -> Any:
-    """Put one leaf in the place of each operand."""
+_NONE: Iterator[Any] = iter(())
+
+
+def fill(skeleton: Any, leaves: Iterator[Any], numbers: Iterator[Any] = _NONE) -> Any:
+    """Put one leaf in the place of each operand, and one number in that of each `Number`."""
+    if type(skeleton) is Operand:
+        return next(leaves)
     if type(skeleton) is not Branch:
-        return next(leaves) if type(skeleton) is Operand else skeleton
-    children = []
-    for child in skeleton.children:
-        kind = type(child)
-        children.append(
-            next(leaves) if kind is Operand else fill(child, leaves) if kind is Branch else child
-        )
+        return next(numbers) if skeleton is Number else skeleton
+    children = [
+        next(leaves) if type(child) is Operand else fill(child, leaves, numbers)
+        for child in skeleton.children
+    ]
     return rebuild(skeleton.kind, children)
+
+
+def gathered(
+    arguments: tuple[Any, ...], lift: Callable[[Any], Any]
+) -> tuple[Branch, list[Operand], list[Any]]:
+    """The inverse of filling a skeleton with symbols. Also gives all the symbols, in order."""
+    operands: list[Operand] = []
+    symbols: list[Any] = []
+
+    def read(node: Any, beside_columns: bool = False) -> Any:
+        if isinstance(node, tuple):
+            has_columns = any(
+                getattr(child, "rows", None) for child in node if not isinstance(child, tuple)
+            )
+            return Branch(type(node), tuple(read(child, has_columns) for child in node))
+        if not isinstance(node, list) and not hasattr(node, "operation"):
+            return node
+        item, elements = _flattened(node)
+        symbols.extend(elements := list(map(lift, elements)))
+        dtype = elements[0].dtype if elements else lift(0.0).dtype
+        # A list of no columns is known by its company.
+        per_row = any(each.rows for each in elements) if elements else beside_columns
+        operands.append(Operand(False, per_row, item, dtype))
+        return operands[-1]
+
+    return read(arguments), operands, symbols
 
 
 def nest(
@@ -172,10 +206,16 @@ def _split(node: Any, per_row: bool, found: list[tuple[Operand, list[Any]]]) -> 
         return _split(node.tree, True, found)
     if node is None:
         return None
+    item, elements = _flattened(node)
+    found.append((operand := _result(per_row, item), elements))
+    return operand
+
+
+def _flattened(nested: Any) -> tuple[tuple[int, ...], list[Any]]:
+    """The shape of nested lists, and their elements."""
     item: tuple[int, ...] = ()
-    elements = [node]
+    elements = [nested]
     while elements and isinstance(elements[0], list):
         item += (len(elements[0]),)
         elements = elements[0] if len(elements) == 1 else list(chain(*elements))
-    found.append((operand := _result(per_row, item), elements))
-    return operand
+    return item, elements

@@ -1,14 +1,15 @@
-"""Our own thread pool. Numba's can abort a process that forks or calls it from two threads."""
+"""Our own thread pool, which survives a fork and calls from several threads."""
 
+import ctypes
 import os
 import sys
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from contextvars import copy_context
+from contextvars import ContextVar, copy_context
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from .._arrays.options import keeps_to_this_thread
 from .._arrays.trees import spans
@@ -19,7 +20,10 @@ Result = TypeVar("Result")
 # and the second keeps Ctrl-C prompt.
 _SMALLEST_SHARE = 400_000
 _LARGEST_SHARE = 100_000_000
-_SHARES_A_THREAD = 2
+_SHARES_A_THREAD = 4
+
+cancel_flag: ContextVar[Any] = ContextVar("cancel_flag", default=ctypes.pointer(ctypes.c_int()))  # noqa: B039
+"""Points to a number that is set once the call has failed, which a long kernel looks at."""
 
 
 @cache
@@ -69,18 +73,23 @@ def apply(
                 return
             results[number] = work(share)
 
-    futures = []
+    futures, flag = [], ctypes.c_int()
+    # Work within other work stops along with that.
+    token = None if cancel_flag in copy_context() else cancel_flag.set(ctypes.pointer(flag))
     try:
         # The pool takes no work once the interpreter is shutting down.
         with suppress(RuntimeError):
             for _ in range(min(most or thread_count(), len(shares)) - 1):
                 futures.append(_pool().submit(copy_context().run, drain))
         drain()
+        for future in futures:
+            if not future.cancel():
+                future.result()
     finally:
         waiting.clear()
-    for future in futures:
-        if not future.cancel():
-            future.result()
+        flag.value = 1
+        if token:
+            cancel_flag.reset(token)
     return [results.pop(number) for number in range(len(shares))]
 
 

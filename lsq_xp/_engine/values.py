@@ -9,7 +9,8 @@ from .._arrays.inputs import Inputs, of_plain_arrays
 from .._arrays.libraries import NUMPY, dtype_name, quietly
 from .._arrays.options import Fuse, current_fuse, options
 from .._arrays.trees import arrays_in, count_problems
-from .eager import eager_runner
+from .._kernels import Number
+from .eager import run_eagerly
 from .engine import Engine
 from .signature import Branch, Kernel, describe, fill
 
@@ -18,6 +19,7 @@ from .signature import Branch, Kernel, describe, fill
 class _Job:
     solve: Callable[..., Any]
     skeleton: Branch
+    numbers: tuple[float, ...]
     dtype: str
     elements_each: int
     sides: int
@@ -28,7 +30,7 @@ class _Job:
         with options(fuse=self.fuse), quietly():
             inputs, plain = of_plain_arrays(arrays, self.dtype)
             inputs = replace(inputs, coarse_eps=self.coarse_eps)
-            arguments = fill(self.skeleton, iter(plain))
+            arguments = fill(self.skeleton, iter(plain), map(Number, self.numbers))
             return inputs.give_back(
                 on_values(inputs, self.elements_each, self.solve, *arguments, sides=self.sides)
             )
@@ -48,14 +50,13 @@ def on_values(
     if inputs.tracer is None:
         problems = count_problems(arguments) * sides
         return solve(Engine.for_call(inputs, problems, elements_each), *arguments)
-    skeleton, dtype = describe(solve, arguments).skeleton, dtype_name(inputs.dtype)
-    job = _Job(solve, skeleton, dtype, elements_each, sides, current_fuse(), inputs.coarse_eps)
+    call, dtype = describe(solve, arguments), dtype_name(inputs.dtype)
+    given = solve, call.signature.skeleton, tuple(call.numbers)
+    job = _Job(*given, dtype, elements_each, sides, current_fuse(), inputs.coarse_eps)
     return inputs.tracer.run(job, list(arrays_in(arguments)))
 
 
 def run_traced(inputs: Inputs, kernel: Kernel, *arguments: Any) -> Any:
     """Run a kernel in the framework's sight, in one piece."""
     call = describe(kernel, arguments)
-    run = eager_runner(call, inputs.xp, inputs.device, inputs.dtype, 2**62, blocked=False)
-    results, outputs = run(call.arrays)
-    return fill(results, iter(outputs))
+    return run_eagerly(call, inputs.xp, inputs.device, inputs.dtype, 2**62, blocked=False)

@@ -18,9 +18,12 @@ from .._arrays.shapes import (
     with_a_row,
 )
 from .._arrays.tracing import detached
+from .._arrays.trees import is_array
 from .._engine import on_values
+from .._kernels import Number
 from .._kernels.rows import Selection
 from .._linalg.frame import Data
+from .._models.custom import for_kernels, own_params
 from .._models.data import (
     data_labels,
     find_anchor,
@@ -28,23 +31,30 @@ from .._models.data import (
     flat_losses,
     from_anchor,
     hidden_rows,
+    items_of,
     rows_and_batch,
 )
 from .._models.model import Model
 
 # Counts of rows are int32.
 MAX_ROWS = 2**31 - 1
+# A model that needs more rows than this, and than there are, has been given its data transposed.
+# Even a result of NaN would take time and memory for each of its coefficients.
+_ABSURD = 256
 
 
 @dataclass(frozen=True, slots=True)
 class FitCall:
     inputs: Inputs
+    given: Model
+    model: Any
+    """As kernels take it."""
     elements: int
     batch: Shape
     rows: int
     data: Data
     selection: Selection
-    threshold: Array | None
+    threshold: Array | Number | None
     anchor: Array | None
     labels: Labels
 
@@ -62,28 +72,39 @@ class FitCall:
         check_model(model, len(data))
         omit, wanted = omits(nan_policy), model.inputs
         points = [name for name, it in wanted.items() if it.axes]
+        # A number goes to the kernel as it is.
+        number = extras.get("threshold") if type(extras.get("threshold")) in (float, int) else None
+        extras = extras if number is None else {**extras, "threshold": None}
         inputs = accept(dict(zip(wanted, data, strict=True)), extras, points=points)
         check_unmasked(inputs, "threshold")
         xp = inputs.xp
         threshold = inputs.arguments["threshold"].array if "threshold" in inputs.arguments else None
         others = {} if threshold is None else {"threshold": threshold.shape}
+        items = items_of(inputs, wanted)
         rows, batch = rows_and_batch(inputs, wanted, others)
         if rows > MAX_ROWS:
             raise ValueError(f"The data has {rows:,} rows; pass at most {MAX_ROWS:,} a problem.")
         weights, where = weights_and_where(inputs, rows, hidden_rows(inputs, wanted))
         selection = Selection(flatten(xp, weights, batch, 1), flatten(xp, where, batch, 1), omit)
         flat, selection = with_a_row(xp, flat_data(inputs, wanted, batch), selection)
-        model.sample_size(flat)
+        if (size := model.sample_size(flat)) > max(rows, _ABSURD):
+            name, first = next(iter(inputs.arguments.items()))
+            raise ValueError(
+                f"{name} has shape {tuple(first.array.shape)}, so {rows:,} rows, but {model!r} "
+                f"needs at least {size:,}; pass more rows, or transpose it to (..., rows, columns)."
+            )
 
         anchor, lost = None, flat_losses(inputs, wanted, batch)
         if rows and any(each is not None for each in lost):
             anchor = detached(find_anchor(xp, wanted, flat, selection))
             flat = from_anchor(flat, lost, anchor)
         elements = sum(math.prod(array.shape[1:]) for array in flat)
-        threshold = flatten(xp, threshold, batch, 0)
+        threshold = flatten(xp, threshold, batch, 0) if number is None else Number(float(number))
         return cls(
             inputs,
-            max(passes, model.passes) * elements,
+            model,
+            for_kernels(model, flat, items),
+            passes * elements,
             batch,
             rows,
             flat,
@@ -108,8 +129,24 @@ class FitCall:
             anchor = xp.broadcast_to(anchor, (*batch, self.anchor.shape[1]))
             params = result.params._replace(anchor=xp.asarray(anchor, copy=True))
             result = result._replace(params=params)
+        result = result._replace(params=own_params(self.given, result.params))
         result = self.inputs.give_back(unflatten(xp, result, self.batch))
         return label_result(result, self.labels, len(self.batch))
+
+
+class ModelPlanner:
+    """Plans calls with a model of this library's."""
+
+    def axes(self, model: Model, /, *data: Any, **options: Any) -> list[int] | None:
+        check_model(model, len(data))
+        if not all(map(is_array, data)):
+            return None
+        own = [
+            1
+            for name, value in options.items()
+            if is_array(value) and value.ndim and name != "threshold"
+        ]
+        return [-it.row_axis for it in model.inputs.values()] + own
 
 
 def check_model(model: Any, count: int) -> None:

@@ -9,11 +9,14 @@ from .._arrays.lazy import with_dask
 from .._arrays.libraries import quietly
 from .._arrays.status import Status, check_status
 from .._arrays.tracing import traceable
-from .._engine import with_shortcuts
+from .._engine import Engine, Recipe, Rows, planned
 from .._linalg.implicit import with_gradients
+from .._linalg.sides import selection_of
 from .._models.model import Model
-from .call import FitCall
+from .call import FitCall, ModelPlanner
 from .chunked import over_batch
+from .least_squares import fit_problem, fit_problems
+from .sampling import Job
 
 
 class FitResult(NamedTuple):
@@ -43,8 +46,21 @@ class FitResult(NamedTuple):
         return describe_result(self)
 
 
+class _Planner(ModelPlanner):
+    def recipe(
+        self, engine: Engine, model: Model, /, *data: Array, **options: Any
+    ) -> Recipe | None:
+        job, selection = Job.of(model, data)._replace(model=model.bound()), selection_of(**options)
+        arguments = job, Rows(data), Rows(selection), None
+        return (
+            Recipe(fit_problem, arguments, finish=FitResult._make)
+            if job.solver.suits(engine)
+            else None
+        )
+
+
 @traceable
-@with_shortcuts
+@planned(_Planner())
 @with_dask(over_batch)
 def fit(
     model: Model,
@@ -85,11 +101,11 @@ def fit(
     absolute_weights = check_flag("absolute_weights", absolute_weights)
     with quietly():
         call = FitCall.open(model, data, {"weights": weights, "where": where}, nan_policy)
-        fitted = call.solve(model.fit, call.data, call.selection)
+        fitted = call.solve(fit_problems, call.model, call.data, call.selection)
         if call.wants_gradients:
             own = fitted.params, fitted.rss, fitted.status
             params, rss = with_gradients(
-                call.inputs, model, call.data, call.selection, own, own[:2]
+                call.inputs, call.model, call.data, call.selection, own, own[:2]
             )
             fitted = fitted._replace(params=params, rss=rss)
         if absolute_weights and hasattr(fitted.params, "spread"):

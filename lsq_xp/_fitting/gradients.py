@@ -7,11 +7,11 @@ from .._arrays.aliases import Array
 from .._arrays.trees import map_arrays, repeat_problems
 from .._kernels.rows import Selection
 from .._linalg.implicit import with_gradients
-from .._models.model import Model
 from .call import FitCall
+from .least_squares import fit_problems
 
 
-def as_fit_to(call: FitCall, model: Model, inliers: Array, result: Any) -> Any:
+def as_fit_to(call: FitCall, inliers: Array, result: Any) -> Any:
     """`inliers` is ``(problems, rows)``, or ``(problems, slots, rows)`` for a result with slots."""
     xp, slots = call.inputs.xp, tuple(inliers.shape[:-1])
 
@@ -20,8 +20,8 @@ def as_fit_to(call: FitCall, model: Model, inliers: Array, result: Any) -> Any:
 
     data, weights = repeat_problems(xp, (call.data, call.selection.weights), math.prod(slots[1:]))
     selection = Selection(weights, merged(inliers))
-    params, rss, _, status = call.solve(model.fit, data, selection)
     shown = map_arrays(merged, (result.params, result.rss))
-    found = with_gradients(call.inputs, model, data, selection, (params, rss, status), shown)
+    params, rss, _, status = call.solve(fit_problems, call.model, data, selection, shown[0])
+    found = with_gradients(call.inputs, call.model, data, selection, (params, rss, status), shown)
     params, rss = map_arrays(lambda array: xp.reshape(array, (*slots, *array.shape[1:])), found)
     return result._replace(params=params, rss=rss)

@@ -11,11 +11,11 @@ from .._arrays.labels import Labels, read_labels
 from .._arrays.libraries import dtype_name, to_numpy
 from .._arrays.status import Status, has_no_answer
 from .._arrays.trees import map_arrays
-from .._models.line import LineParams
-from .._models.linear import LinearParams
-from .._models.plane import PlaneParams
-from .._models.sphere import SphereParams
-from .._models.transform import TransformParams
+from .._models.regression.linear import LinearParams
+from .._models.shapes.line import LineParams
+from .._models.shapes.plane import PlaneParams
+from .._models.shapes.sphere import SphereParams
+from .._models.transforms.transform import TransformParams
 
 _STEPS = 256
 # Residuals beyond a gap of this ratio would leave the smaller ones a tenth of the bins.

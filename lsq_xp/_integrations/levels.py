@@ -16,8 +16,8 @@ from .._arrays.aliases import Array
 from .._arrays.libraries import device_of, dtype_name, namespace_of, quietly, to_numpy
 from .._arrays.status import Status
 from .._fitting.fit import fit
-from .._fitting.ransac import ransac
-from .._models.linear import Linear
+from .._fitting.ransac.single import ransac
+from .._models.regression.linear import Linear
 from .regression import Robust, Samples, Search
 
 # Samples to a round, and steps to choose from in a vote.

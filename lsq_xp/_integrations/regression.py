@@ -6,17 +6,16 @@ from typing import NamedTuple
 from .._arrays.aliases import Array
 from .._arrays.inputs import accept
 from .._arrays.libraries import namespace_of, quietly
-from .._arrays.options import Fuse, current_fuse
 from .._arrays.status import Status
 from .._engine import on_values
 from .._fitting.fit import fit
-from .._fitting.ransac import ransac
+from .._fitting.ransac.single import ransac
 from .._linalg.lstsq import LstsqResult, lstsq
 from .._linalg.sides import Sides
 from .._linalg.solve import solve
 from .._linalg.system import System
 from .._linalg.tls import tls
-from .._models.linear import Linear
+from .._models.regression.linear import Linear
 
 # With the intercept and y, these are the most columns that one kernel solves.
 _FEW_FEATURES = 14
@@ -57,12 +56,6 @@ class Robust(NamedTuple):
     inliers: Array
     threshold: Array
     trials: Array
-
-
-def fuse_for(samples: Samples) -> Fuse:
-    """Each number of features has kernels of its own, and wide ones take long to compile."""
-    fuse = current_fuse()
-    return "never" if fuse == "auto" and samples.X.shape[1] > _FEW_FEATURES else fuse
 
 
 def least_squares(samples: Samples, intercept: bool) -> Coefficients:

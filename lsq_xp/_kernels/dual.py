@@ -4,9 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from . import Namespace
-
-# It makes the sign of zero zero, and is normal in float32.
-_TINY = 2e-38
+from .elementary import ELEMENTARY
 
 
 class Dual:
@@ -66,10 +64,6 @@ class Dual:
             raise TypeError("An exponent must be a plain number; write xp.exp(p * xp.log(x)).")
         return self.chained(self.value**exponent, lambda: exponent * self.value ** (exponent - 1))
 
-    def __abs__(self) -> "Dual":
-        size = abs(self.value)
-        return self.chained(size, lambda: self.value / (size + _TINY))
-
     __radd__, __rmul__ = __add__, __mul__
 
 
@@ -83,28 +77,27 @@ class DualNamespace:
     def __init__(self, xp: Namespace) -> None:
         self._xp, self.finfo = xp, xp.finfo
 
-    def sqrt(self, x: Dual, /) -> Dual:
-        root = self._xp.sqrt(x.value)
-        return x.chained(root, lambda: 0.5 / root)
-
-    def abs(self, x: Dual, /) -> Dual:
-        return abs(x)
-
-    def exp(self, x: Dual, /) -> Dual:
-        power = self._xp.exp(x.value)
-        return x.chained(power, lambda: power)
-
-    def log(self, x: Dual, /) -> Dual:
-        return x.chained(self._xp.log(x.value), lambda: 1.0 / x.value)
-
     def finite_slopes(self, x: Dual) -> Dual:
         """Zero for those that do not exist, as that of a distance where it vanishes."""
         xp, zeros = self._xp, self._xp.zeros_like(x.value)
         slopes = {k: zeros + slope for k, slope in x.slopes.items()}
         return Dual(x.value, {k: xp.where(xp.isfinite(s), s, 0.0) for k, s in slopes.items()})
 
-    def __getattr__(self, name: str) -> Any:
-        raise AttributeError(f"A residual cannot call xp.{name}; use sqrt, exp, log and abs.")
+    def __getattr__(self, name: str) -> Callable[[Any], Dual]:
+        if name not in ELEMENTARY:
+            raise AttributeError(f"A residual cannot call xp.{name}; use {', '.join(ELEMENTARY)}.")
+        xp, derivative = self._xp, ELEMENTARY[name].derivative
+
+        def function(x: Dual, /) -> Dual:
+            value = getattr(xp, name)(x.value)
+            return x.chained(value, lambda: derivative(xp, x.value, value))
+
+        return function
+
+
+def as_constant(xp: Namespace, value: Any) -> Any:
+    """The value as a number of that namespace, however deeply its dual numbers are nested."""
+    return Dual(as_constant(xp._xp, value)) if isinstance(xp, DualNamespace) else value
 
 
 def variables(values: Sequence[Any]) -> list[Dual]:

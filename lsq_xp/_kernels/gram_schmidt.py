@@ -1,10 +1,41 @@
 """Gram-Schmidt orthogonalisation without square roots (column form)."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from . import Column, Namespace, Value
 from .rows import dot, highest, total
+
+
+class Stacked:
+    """Columns one below another, or with `of_values` a few numbers. None stands for zeros."""
+
+    def __init__(self, parts: Iterable[Any], of_values: bool = False) -> None:
+        self.parts, self.of_values = list(parts), of_values
+
+    def __rmul__(self, factor: Value) -> "Stacked":
+        return Stacked((x if x is None else factor * x for x in self.parts), self.of_values)
+
+    def __add__(self, other: "Stacked") -> "Stacked":
+        pairs = zip(self.parts, other.parts, strict=True)
+        return Stacked(
+            (y if x is None else x if y is None else x + y for x, y in pairs), self.of_values
+        )
+
+    def __sub__(self, other: "Stacked") -> "Stacked":
+        pairs = zip(self.parts, other.parts, strict=True)
+        return Stacked(
+            (x if y is None else -y if x is None else x - y for x, y in pairs), self.of_values
+        )
+
+    def inner(self, xp: Namespace, other: "Stacked") -> Value | None:
+        """None if they have no part in common."""
+        pairs = zip(self.parts, other.parts, strict=True)
+        both = [(x, y) for x, y in pairs if x is not None and y is not None]
+        if not both:
+            return None
+        product = dot(*zip(*both, strict=True))
+        return product if self.of_values else total(xp, product)
 
 
 class Orthogonalised(NamedTuple):
@@ -28,6 +59,8 @@ def _products(
     xp: Namespace, example: Column
 ) -> tuple[Callable[[Column, Column], Value], Callable[[Column], Value]]:
     """The inner product and the squared length."""
+    if isinstance(example, Stacked):
+        return lambda u, v: u.inner(xp, v), lambda u: u.inner(xp, u)
     if xp.isdtype(example.dtype, "complex floating"):
         return (
             lambda u, v: total(xp, xp.conj(u) * v),
@@ -36,20 +69,29 @@ def _products(
     return lambda u, v: total(xp, u * v), lambda u: total(xp, u * u)
 
 
+def inner_product(xp: Namespace, example: Column) -> Callable[[Column, Column], Value]:
+    return _products(xp, example)[0]
+
+
 def reciprocal_or_zero(xp: Namespace, square: Value) -> Value:
     """Nothing is projected on a vector that has vanished."""
     return xp.where(square > float(xp.finfo(square.dtype).smallest_normal), 1.0 / square, 0.0)
 
 
 def modified(
-    xp: Namespace, columns: Sequence[Column], pivots: int | None = None, passes: int = 1
+    xp: Namespace,
+    columns: Sequence[Column],
+    pivots: int | None = None,
+    passes: int = 1,
+    negligible: float = 0.0,
 ) -> Orthogonalised:
     """Take each of the first `pivots` vectors out of all later columns, as soon as it is known.
 
     Columns past the pivots do not affect each other, and end as least-squares residuals. That
     is as stable as Householder's method, although the vectors lose their orthogonality (Björck
     and Paige, 1992). A second pass removes the rounding of the sums, which would otherwise look
-    like a real difference between dependent columns.
+    like a real difference between dependent columns. A vector with a `negligible` part of its
+    column's length is taken for zero.
     """
     inner, square = _products(xp, columns[0])
     vectors, squares = list(columns), []
@@ -58,13 +100,17 @@ def modified(
         squares.append(square(vectors[j]))
         if pivots is not None and j >= pivots:
             continue
+        if negligible:
+            whole = Orthogonalised(vectors, squares, multiples).column_square(xp, j)
+            squares[j] = xp.where(squares[j] > negligible**2 * whole, squares[j], 0.0)
         reciprocal = reciprocal_or_zero(xp, squares[j])
         for k in range(j + 1, len(columns)):
             steps = []
             for _ in range(passes):
-                steps.append(inner(vectors[j], vectors[k]) * reciprocal)
-                vectors[k] = vectors[k] - steps[-1] * vectors[j]
-            multiples[k].append(sum(steps[1:], steps[0]))
+                if (overlap := inner(vectors[j], vectors[k])) is not None:
+                    steps.append(overlap * reciprocal)
+                    vectors[k] = vectors[k] - steps[-1] * vectors[j]
+            multiples[k].append(sum(steps[1:], steps[0]) if steps else 0.0)
     return Orthogonalised(vectors, squares, multiples)
 
 
@@ -117,7 +163,9 @@ def condensed_rows(xp: Namespace, found: Orthogonalised, pivots: int) -> list[li
     """`pivots` + 1 rows that pose the same least-squares problems as the columns did."""
     # The largest entry keeps a residual whose squares underflow from passing for zero.
     residuals = [
-        xp.maximum(xp.sqrt(square), highest(xp, xp.abs(vector)))
+        xp.sqrt(square)
+        if isinstance(vector, Stacked)
+        else xp.maximum(xp.sqrt(square), highest(xp, xp.abs(vector)))
         for vector, square in zip(found.vectors[pivots:], found.squares[pivots:], strict=True)
     ]
     return [*r_rows(xp, found, pivots), [0.0] * pivots + residuals]

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from itertools import combinations
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from . import Namespace, Value
 from .rows import all_of, dot
 
 LARGEST = 4
-# Enough for nearly all triangular factors. The rest say so, and are done another way.
-_SWEEPS = {2: 1, 3: 4, 4: 5}
+# Four or five are usual. A matrix that needs more says so, and is done another way.
+_MOST_SWEEPS = 10
 _TOLERANCE = 8
 
 
@@ -25,13 +25,23 @@ def decompose(xp: Namespace, matrix: Sequence[Sequence[Value]]) -> Singular:
     """Rotate the rows until they are orthogonal: each is then a singular vector times its size."""
     rows = [list(row) for row in matrix]
     info = xp.finfo(rows[0][0].dtype)
-    pairs = list(combinations(range(len(rows)), 2))
-    for _ in range(_SWEEPS[len(rows)]):
+    eps, pairs = float(info.eps), list(combinations(range(len(rows)), 2))
+
+    def sweep(state: tuple[Value, list[list[Value]]]) -> Any:
+        (sweeps, rows), settled = state, []
         for p, q in pairs:
+            overlap, first, second = (dot(rows[j], rows[k]) for j, k in ((p, q), (p, p), (q, q)))
+            # A sweep squares the cosines. Rounding leaves a short row pointing anywhere.
+            bound = eps * first * second + (eps * (first + second)) ** 2
+            settled.append(~(overlap * overlap > bound))
             rows[p], rows[q] = _rotate(xp, rows[p], rows[q], float(info.smallest_normal))
+        return (sweeps + 1, rows), ~all_of(settled) & (sweeps + 1 < _MOST_SWEEPS)
+
+    # Two rows take a single rotation.
+    _, rows = xp.repeat(sweep, (0, rows)) if len(pairs) > 1 else sweep((0, rows))[0]
     squares = [dot(row, row) for row in rows]
     converged = all_of(
-        xp.abs(dot(rows[p], rows[q])) <= _TOLERANCE * float(info.eps) * (squares[p] + squares[q])
+        xp.abs(dot(rows[p], rows[q])) <= _TOLERANCE * eps * (squares[p] + squares[q])
         for p, q in pairs
     )
 

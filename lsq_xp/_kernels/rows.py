@@ -69,7 +69,17 @@ def localised(point: Sequence[Any], origin: Sequence[Any], scale: Any) -> list[A
     return [(x - at) * shrink for x, at in zip(point, origin, strict=True)]
 
 
-def best_of(xp: Namespace, scores: Sequence[Value], choices: Sequence[list[Value]]) -> list[Value]:
+def either(xp: Namespace, condition: Value, first: Any, second: Any) -> Any:
+    """``xp.where`` for trees of tuples and lists."""
+    if not isinstance(first, list | tuple):
+        return first if first is second else xp.where(condition, first, second)
+    children = [either(xp, condition, *pair) for pair in zip(first, second, strict=True)]
+    return first._make(children) if hasattr(first, "_make") else type(first)(children)
+
+
+def first_best(
+    xp: Namespace, scores: Sequence[Value], choices: Sequence[list[Value]]
+) -> list[Value]:
     """The first choice with the highest score. A later score of NaN never wins."""
     best = [scores[0], *choices[0]]
     for score, choice in zip(scores[1:], choices[1:], strict=True):
@@ -80,6 +90,12 @@ def best_of(xp: Namespace, scores: Sequence[Value], choices: Sequence[list[Value
 
 def flat_columns(data: Iterable[Column | list[Column]]) -> list[Column]:
     return [c for each in data for c in (each if isinstance(each, list) else [each])]
+
+
+def like_data(data: Iterable[Any], values: Iterable[Any]) -> tuple[Any, ...]:
+    """The inverse of `flat_columns`."""
+    rest = iter(values)
+    return tuple([next(rest) for _ in x] if isinstance(x, list) else next(rest) for x in data)
 
 
 def rows_in_use(xp: Namespace, selection: Selection, columns: Iterable[Column]) -> Column | None:

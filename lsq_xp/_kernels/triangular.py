@@ -46,18 +46,6 @@ def invert_rows(rows: Sequence[Sequence[Value]]) -> list[list[Value]]:
     return inverse
 
 
-def cholesky_rows(xp: Namespace, upper: Sequence[Sequence[Value]]) -> list[list[Value]]:
-    """The R factor of a symmetric matrix given by its upper triangle. NaN unless it is definite."""
-    rows: list[list[Value]] = []
-    for j, given in enumerate(upper):
-        left = list(given[j:])
-        for row in rows:
-            left = [entry - row[j] * other for entry, other in zip(left, row[j:], strict=True)]
-        reciprocal = 1.0 / xp.sqrt(left[0])
-        rows.append([0.0] * j + [entry * reciprocal for entry in left])
-    return rows
-
-
 def _halves(size: int, largest: int) -> tuple[slice, slice]:
     """Cut so that all the smallest blocks but one have the same size."""
     half = -(-size // (2 * largest)) * largest

@@ -55,6 +55,16 @@ def _solve_weighted(
     return _solve(xp, len(a), True, rule, wants_root, _weighted_columns(xp, a, b, selection))
 
 
+def solve_vector(xp: Namespace, a: list[Column], b: Column, selection: Selection) -> Any:
+    """x, the rss, the rank and the status under default options, and whether they are certified."""
+    rule = RankRule(finds_residue=True)
+    if selection.weights is None:
+        found = _solve(xp, len(a), False, rule, False, _weighted_columns(xp, a, [b], selection))
+    else:
+        found = _solve_weighted(xp, rule, False, a, [b], selection)
+    return tuple(each[0] for each in found[0][:4]), found[1][0]
+
+
 def _misfits(xp: Namespace, columns: list[Column], x: list[list[Value]]) -> list[Value]:
     size = len(columns) - len(x)
     residuals = [b - dot(columns[:size], its) for b, its in zip(columns[size:], x, strict=True)]

@@ -1,16 +1,28 @@
 """Move each problem's data to an origin and a scale of its own, and fit it there."""
 
 from collections.abc import Callable
+from functools import reduce
 from typing import Any, NamedTuple, Protocol
 
 from .._arrays.aliases import Namespace
 from .._arrays.status import Status, first_status
-from .._arrays.trees import arrays_in
 from .._engine import Engine, Rows
 from .._kernels import Column, Value
-from .._kernels.rows import Selection, all_of, at_least, flat_columns, rows_in_use, total, weigh
+from .._kernels.gram_schmidt import Stacked
+from .._kernels.rows import (
+    Selection,
+    all_of,
+    at_least,
+    flat_columns,
+    largest,
+    length,
+    localised,
+    rows_in_use,
+    total,
+    weigh,
+)
 from .._kernels.summary import Summary, centres, has_bad_weights, summarise
-from .reduction import condense_columns
+from .reduction import condensed
 
 Data = tuple[Any, ...]
 
@@ -27,6 +39,8 @@ class Frame(NamedTuple):
     rows: Value
     status: Value
     """What is wrong with the data, whatever is fitted to it."""
+    eps: Value
+    """The rounding that the data came with."""
 
 
 class Stages(Protocol):
@@ -48,11 +62,10 @@ class Stages(Protocol):
 
     def columns(self, xp: Namespace, frame: Frame, data: Data) -> list[Column]: ...
 
-    def finish(self, xp: Namespace, frame: Frame, columns: list[Column]) -> Any:
-        """The result, from the weighted columns or from fewer rows with their R factor."""
 
-
-def _frame(xp: Namespace, centred: bool, fewest_rows: int, sigmas: int, summary: Summary) -> Frame:
+def _frame(
+    xp: Namespace, centred: bool, fewest_rows: int, sigmas: int, eps: float, summary: Summary
+) -> Frame:
     zero = xp.zeros_like(summary.weight)
     empty = summary.rows == 0
     origins = centres(xp, summary) if centred else [zero] * len(summary.lows)
@@ -79,11 +92,43 @@ def _frame(xp: Namespace, centred: bool, fewest_rows: int, sigmas: int, summary:
         heaviest,
         summary.rows,
         first_status(xp, *cases),
+        xp.full_like(zero, eps),
     )
 
 
 def _summarise(xp: Namespace, data: Data, selection: Selection) -> Summary:
     return summarise(xp, flat_columns(data), selection)
+
+
+def frame_of(
+    xp: Namespace,
+    data: Data,
+    selection: Selection,
+    centred: bool = False,
+    fewest_rows: int = 0,
+    sigmas: int = 0,
+) -> Frame:
+    """For one problem, in column form. The last `sigmas` columns are standard deviations."""
+    return _frame(xp, centred, fewest_rows, sigmas, xp.data_eps, _summarise(xp, data, selection))
+
+
+def rows_of(sample: Data) -> list[Data]:
+    """A sample has a list of rows for each input. This has all the inputs for each row."""
+    return list(zip(*sample, strict=True))
+
+
+def frame_of_sample(xp: Namespace, sample: Data) -> Frame:
+    """About its first row."""
+    columns = list(zip(*map(flat_columns, rows_of(sample)), strict=True))
+    origins, zero = [column[0] for column in columns], xp.lift(0)
+    extents = [largest(xp, [x - column[0] for x in column]) for column in columns]
+    rows, eps = zero + len(columns[0]), xp.lift(float(xp.finfo(origins[0].dtype).eps))
+    return Frame(origins, extents, origins, origins, None, rows, zero, eps)
+
+
+def sample_columns(xp: Namespace, stages: Stages, frame: Frame, sample: Data) -> list[Stacked]:
+    rows = (stages.columns(xp, frame, row) for row in rows_of(sample))
+    return [Stacked(column, of_values=True) for column in zip(*rows, strict=True)]
 
 
 def measure(
@@ -92,19 +137,17 @@ def measure(
     selection: Selection,
     centred: bool = False,
     fewest_rows: int = 0,
-    sigmas: int = 0,
 ) -> Frame:
-    """The last `sigmas` columns are standard deviations."""
+    """`frame_of` for a batch, in matrix form."""
     xp = engine.xp
     blocks = engine.run_blocks(_summarise, Rows(data), Rows(selection))
     merges = xp.sum, xp.sum, xp.min, xp.max, xp.min, xp.max, xp.sum
     summary = Summary._make(
         (None if x is None else merge(x, axis=1) for merge, x in zip(merges, blocks, strict=True))
     )
-    rows = xp.astype(summary.rows, xp.int32)
-    # Kernels hold integers as floats, which would round a large count.
-    frame: Frame = engine.run(_frame, centred, fewest_rows, sigmas, summary._replace(rows=rows))
-    return frame._replace(rows=rows)
+    summary = summary._replace(rows=xp.astype(summary.rows, xp.int32))
+    frame: Frame = engine.run(_frame, centred, fewest_rows, 0, engine.data_eps, summary)
+    return frame
 
 
 def weigh_in_frame(
@@ -141,28 +184,35 @@ def is_constant(xp: Namespace, extent: Value) -> Value:
     return extent <= float(xp.finfo(extent.dtype).smallest_normal)
 
 
-def rss_from(xp: Namespace, frame: Frame, length: Value) -> Value:
+def rss_from(xp: Namespace, frame: Frame, misfit: Value) -> Value:
     """The rss, given the length of a residual that was weighted by `weigh_in_frame`."""
-    length = length if frame.heaviest is None else length * xp.sqrt(frame.heaviest)
-    return length * length
+    misfit = misfit if frame.heaviest is None else misfit * xp.sqrt(frame.heaviest)
+    return misfit * misfit
 
 
-def _all_stages(xp: Namespace, stages: Stages, data: Data, selection: Selection) -> Any:
-    frame = _frame(xp, stages.centred, stages.fewest_rows, 0, _summarise(xp, data, selection))
-    return _finish(xp, stages, frame, weighted_columns(xp, stages, frame, data, selection))
+def framed_columns(
+    xp: Namespace, stages: Stages, data: Data, selection: Selection
+) -> tuple[Frame, list[Column]]:
+    """The frame, and the weighted columns or else fewer rows with their R factor."""
+    frame = frame_of(xp, data, selection, stages.centred, stages.fewest_rows)
+    columns = weighted_columns(xp, stages, frame, data, selection)
+    return frame, condensed(xp, columns, stages.width - 1, stages.passes)
 
 
-def _finish(xp: Namespace, stages: Stages, frame: Frame, columns: list[Column]) -> Any:
-    return stages.finish(xp, frame, columns), frame.rows
+def scales_of(xp: Namespace, frame: Frame) -> list[Value]:
+    """For data that is two sets of points, one scale for each."""
+    d = len(frame.extents) // 2
+    return [
+        scale_of(xp, reduce(xp.maximum, part)) for part in (frame.extents[:d], frame.extents[d:])
+    ]
 
 
-def run_stages(engine: Engine, stages: Stages, data: Data, selection: Selection) -> Any:
-    """The result and the number of rows in use. A short problem is read only once."""
-    if not engine.is_tall(next(arrays_in(data)).shape[1]):
-        return engine.run(_all_stages, stages, Rows(data), Rows(selection))
-    frame = measure(engine, data, selection, stages.centred, stages.fewest_rows)
-    arguments = stages, frame, Rows(data), Rows(selection)
-    condensed = condense_columns(
-        engine, weighted_columns, arguments, stages.width - 1, stages.passes
-    )
-    return engine.run(_finish, stages, frame, Rows(condensed))[0], frame.rows
+def local_pair(xp: Namespace, frame: Frame, data: Data) -> tuple[list[Column], list[Column]]:
+    (src, dst), (width, height), d = data, scales_of(xp, frame), len(data[0])
+    return localised(src, frame.origins[:d], width), localised(dst, frame.origins[d:], height)
+
+
+def grain(xp: Namespace, frame: Frame, side: int) -> Value:
+    """How far rounding may have moved a point of the first (0) or second (1) set, in its scale."""
+    d, scale = len(frame.origins) // 2, scales_of(xp, frame)[side]
+    return 0.5 * frame.eps * (1.0 + length(xp, frame.origins[side * d :][:d]) / scale)

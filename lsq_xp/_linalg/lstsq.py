@@ -1,6 +1,6 @@
 """The public least-squares call."""
 
-from typing import Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from .._arrays.aliases import Array, ArrayLike
 from .._arrays.checks import check_flag, check_fraction
@@ -11,12 +11,13 @@ from .._arrays.libraries import dtype_name, quietly, real_dtype, widened
 from .._arrays.shapes import check_unmasked, omits, with_a_row
 from .._arrays.status import Status, check_status
 from .._arrays.tracing import traceable
-from .._engine import on_values, with_shortcuts
+from .._engine import Engine, Recipe, Rows, on_values, planned
 from .._kernels.certificate import RankRule
 from .chunked import over_systems
 from .digest import lstsq_of_digest
+from .fast import solve_vector
 from .gradients import lstsq_gradients
-from .sides import Sides
+from .sides import Sides, SystemPlanner, selection_of
 from .solve import solve
 from .system import System
 
@@ -48,8 +49,18 @@ class LstsqResult(NamedTuple):
         return describe_result(self)
 
 
+class _Planner(SystemPlanner):
+    def recipe(self, engine: Engine, a: Array, b: Array, /, **options: Any) -> Recipe | None:
+        size, arguments = a.shape[2], (Rows(a), Rows(b), Rows(selection_of(**options)))
+        if not (size and engine.compiler and engine.suits_columns(size + 1)):
+            return None
+        return Recipe(
+            solve_vector, arguments, True, size, engine.compiler.max_rows, LstsqResult._make
+        )
+
+
 @traceable
-@with_shortcuts
+@planned(_Planner())
 @with_dask(over_systems("a", lstsq_of_digest))
 def lstsq(
     a: ArrayLike,

@@ -119,7 +119,8 @@ def _without_non_finite(xp: Namespace, a: Array) -> tuple[Array, Array, Array]:
     return a if xp.all(finite) else xp.where(finite[:, None, None], a, 0.0), finite, peak
 
 
-def _orthogonalise(xp: Namespace, columns: list[Column], method: str, with_q: bool) -> Any:
+def orthogonalise(xp: Namespace, columns: list[Column], method: str, with_q: bool) -> Any:
+    """Q and R by Gram-Schmidt, and whether they are certified."""
     if method == "mgs":
         found = modified(xp, columns)
     else:
@@ -129,11 +130,11 @@ def _orthogonalise(xp: Namespace, columns: list[Column], method: str, with_q: bo
     if method == "auto":
         least = (_ROUNDINGS * float(xp.finfo(sizes[0].dtype).eps)) ** 2
         checks += [left > least * size for left, size in zip(found.squares, sizes, strict=True)]
-    return Rows(q_columns(xp, found) if with_q else []), r_rows(xp, found), all_of(checks)
+    return (Rows(q_columns(xp, found) if with_q else []), r_rows(xp, found)), all_of(checks)
 
 
 def _gram_schmidt(engine: Engine, a: Array, method: str, mode: str) -> QrAttempt:
-    q, r, certified = engine.run(_orthogonalise, Rows(a), method, mode != "r")
+    (q, r), certified = engine.run(orthogonalise, Rows(a), method, mode != "r")
     return q, engine.xp.astype(r, engine.dtype, copy=False), certified
 
 

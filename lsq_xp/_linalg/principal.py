@@ -40,11 +40,14 @@ class Principal:
     def width(self) -> int:
         return self.dimensions + self.centred
 
+    @property
+    def is_narrow(self) -> bool:
+        return 2 <= self.dimensions <= jacobi.LARGEST
+
     def suits(self, engine: Engine) -> bool:
-        small = 2 <= self.dimensions <= jacobi.LARGEST
         # Two dimensions take a single rotation.
         pays = engine.beats_lapack or self.dimensions == 2
-        return small and engine.suits_columns(self.width) and pays
+        return self.is_narrow and engine.suits_columns(self.width) and pays
 
     def suits_squaring(self, r: Array) -> bool:
         """Whether to try `extreme` on this factor before the SVD."""
@@ -59,10 +62,10 @@ class Principal:
         return [xp.ones_like(columns[0]), *moved]
 
     def decompose(
-        self, xp: Namespace, columns: list[Column]
+        self, xp: Namespace, columns: list[Column], passes: int = 2
     ) -> tuple[list[Value], jacobi.Singular]:
         """The first row of the R factor, and the decomposition of the centred columns."""
-        r = r_rows(xp, modified(xp, columns, passes=self.passes))
+        r = r_rows(xp, modified(xp, columns, passes=passes))
         return r[0], jacobi.decompose(xp, [row[self.centred :] for row in r[self.centred :]])
 
 

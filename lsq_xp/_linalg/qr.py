@@ -1,7 +1,7 @@
 """The public QR calls."""
 
 from functools import partial
-from typing import Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 from .._arrays.aliases import Array, ArrayLike
 from .._arrays.checks import check_choice
@@ -11,7 +11,7 @@ from .._arrays.lazy import with_dask
 from .._arrays.libraries import quietly
 from .._arrays.shapes import Shape, check_matrix, check_unmasked, flatten, unflatten
 from .._arrays.tracing import traceable
-from .._engine import Engine, on_values, with_shortcuts
+from .._engine import Engine, Recipe, Rows, on_values, planned
 from .._kernels.matrices import positions
 from .._kernels.pivoting import exact_order, order_by_cholesky
 from . import orthogonal
@@ -47,8 +47,29 @@ class PivotedQRResult(NamedTuple):
         return describe_result(self)
 
 
+class _Planner:
+    def axes(self, *arguments: Any, **options: Any) -> list[int]:
+        return [2]
+
+    def recipe(self, engine: Engine, a: Array, /, *, mode: str = "reduced") -> Recipe | None:
+        size = a.shape[2]
+        if not (
+            size and engine.compiler and engine.suits_columns(size + 1) and mode in ("reduced", "r")
+        ):
+            return None
+        arguments = Rows(a), "auto", mode != "r"
+        return Recipe(
+            orthogonal.orthogonalise,
+            arguments,
+            True,
+            size,
+            engine.compiler.max_rows,
+            QRResult._make,
+        )
+
+
 @traceable
-@with_shortcuts
+@planned(_Planner())
 @with_dask(partial(over_matrices, merges=True))
 def qr(a: ArrayLike, /, *, mode: Mode = "reduced", method: Method = "auto") -> QRResult:
     """Factor each matrix of a batch as ``Q @ R``, with R's diagonal real and not negative.

@@ -15,9 +15,7 @@ from .._kernels.matrices import adjoint, squares
 from .native import q_and_r, r_alone
 from .system import block_rows
 
-# It gives a list of columns, or a tuple of such lists whose rows are to be stacked. In those, None
-# stands for a column of zeros, which then costs nothing.
-MakeColumns = Callable[..., Any]
+MakeColumns = Callable[..., list[Column]]
 Part = TypeVar("Part")
 
 
@@ -26,16 +24,14 @@ def as_they_are(xp: Namespace, columns: list[Column]) -> list[Column]:
 
 
 def _condense(xp: Namespace, make: MakeColumns, pivots: int, passes: int, arguments: Any) -> Any:
-    made = make(xp, *arguments)
-    rows = []
-    for columns in made if isinstance(made, tuple) else [made]:
-        present = [k for k, column in enumerate(columns) if column is not None]
-        its_pivots = sum(k < pivots for k in present)
-        found = modified(xp, [columns[k] for k in present], its_pivots, passes)
-        for row in condensed_rows(xp, found, its_pivots):
-            entries = dict(zip(present, row, strict=True))
-            rows.append([entries.get(k, 0.0) for k in range(len(columns))])
-    return rows
+    return condensed_rows(xp, modified(xp, make(xp, *arguments), pivots, passes), pivots)
+
+
+def condensed(xp: Namespace, columns: list[Column], pivots: int, passes: int = 1) -> list[Column]:
+    """Columns that pose the same problem. Those of a tall one are its blocks' R factors (TSQR)."""
+    if not xp.is_tall:
+        return columns
+    return xp.by_blocks(lambda: _condense(xp, as_they_are, pivots, passes, [columns]))  # type: ignore[no-any-return]
 
 
 def condense_columns(

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 from .._arrays.aliases import Array, Namespace
 from .._arrays.inputs import Inputs
@@ -13,9 +13,10 @@ from .._arrays.shapes import (
     common_rows,
     contiguous,
     flatten,
+    omits,
     weights_and_where,
 )
-from .._arrays.trees import Tree, map_arrays
+from .._arrays.trees import Tree, is_array, map_arrays
 from .._kernels.rows import Selection
 
 
@@ -102,6 +103,23 @@ class Sides:
     def restore_shared(self, array: Array) -> Array:
         """The same for an array of shape `(problems, ...)`, which the sides share."""
         return self.xp.reshape(array, (*self.own_batch, *array.shape[1:]))
+
+
+class SystemPlanner:
+    """Plans calls on a matrix and one vector for each problem."""
+
+    def axes(self, a: Array, b: Array, /, **options: Any) -> list[int] | None:
+        own = [1 for name, value in options.items() if is_array(value) and value.ndim]
+        return [2, 1, *own] if is_array(a) and is_array(b) and b.ndim < a.ndim else None
+
+
+def selection_of(
+    weights: Array | None = None, where: Array | None = None, nan_policy: str = "propagate"
+) -> Selection:
+    """For a plan, which takes no scalar in place of an array."""
+    if not all(each is None or getattr(each, "ndim", 0) for each in (weights, where)):
+        raise TypeError
+    return Selection(weights, where, omits(nan_policy))
 
 
 def _leading(array: Array, own_axes: int, batch_axes: int) -> Shape:

@@ -12,17 +12,17 @@ from .._arrays.shapes import omits, with_a_row
 from .._arrays.status import Status, check_status, first_status, has_no_answer
 from .._arrays.tracing import traceable
 from .._arrays.trees import arrays_in, blank_problems, map_arrays
-from .._engine import Engine, on_values, with_shortcuts
+from .._engine import Engine, Recipe, Rows, on_values, planned
 from .._kernels import Column, Value
 from .._kernels.rows import Selection, added, dot
 from . import extreme
 from .chunked import over_systems
 from .digest import Digest, solve_digest
 from .extreme import Sizes
-from .frame import Data, Frame, measure, rss_from, run_stages
+from .frame import Data, Frame, framed_columns, measure, rss_from
 from .implicit import Stationary, with_gradients
 from .principal import Principal, common_scale, in_batches_of_factors, narrowed, r_of_stages
-from .sides import Sides
+from .sides import Sides, SystemPlanner, selection_of
 from .system import System
 from .tls_careful import from_tall, from_wide
 
@@ -56,8 +56,15 @@ def _tls_of_digest(digest: Digest) -> Any:
     return solve_digest(digest, _solve_system, share=False)
 
 
+class _Planner(SystemPlanner):
+    def recipe(self, engine: Engine, a: Array, b: Array, /, **options: Any) -> Recipe | None:
+        stages, selection = _Stages(a.shape[2] + 1, False, 0), selection_of(**options)
+        arguments = stages, Rows((a, b)), Rows(selection)
+        return Recipe(_solve_vector, arguments) if stages.is_narrow else None
+
+
 @traceable
-@with_shortcuts
+@planned(_Planner())
 @with_dask(over_systems("a", _tls_of_digest))
 def tls(
     a: ArrayLike,
@@ -114,11 +121,19 @@ def tls(
 
 def _solve(engine: Engine, data: Data, selection: Selection) -> TlsResult:
     stages = _Stages(data[0].shape[2] + 1, False, 0, coarse_eps=engine.coarse_eps)
-    by_factors = stages, data, selection, _solve_factors
     if not stages.suits(engine):
-        return in_batches_of_factors(engine, *by_factors)
-    (result, certified), _ = run_stages(engine, stages, data, selection)
-    return TlsResult(*engine.redo_unless(certified, result, in_batches_of_factors, *by_factors))
+        return in_batches_of_factors(engine, stages, data, selection, _solve_factors)
+    return TlsResult(*engine.solve(_solve_columns, stages, Rows(data), Rows(selection)))
+
+
+def _solve_columns(xp: Namespace, stages: "_Stages", data: Data, selection: Selection) -> Any:
+    result, certified = stages.finish(xp, *framed_columns(xp, stages, data, selection))
+    careful = in_batches_of_factors, stages, data, selection, _solve_factors
+    return xp.redo_unless(certified, result, *careful)
+
+
+def _solve_vector(xp: Namespace, stages: "_Stages", data: Data, selection: Selection) -> Any:
+    return _solve_columns(xp, stages, (data[0], [data[1]]), selection)
 
 
 def _solve_system(engine: Engine, system: System) -> TlsResult:

@@ -16,7 +16,13 @@ def row_axes_of(
     """Of the data that has rows. Sigmas may be scalars, and with `any_scalar` all may."""
     pairs = zip(wanted.items(), data, strict=True)
     scalars = [name for (name, it), x in pairs if (it.is_sigma or any_scalar) and not NUMPY.ndim(x)]
-    return {name: -1 - it.axes for name, it in wanted.items() if name not in scalars}
+    return {
+        name: it.row_axis for name, it in wanted.items() if not (name in scalars or it.per_problem)
+    }
+
+
+def own_axes_of(wanted: Mapping[str, Input]) -> dict[str, int]:
+    return {name: it.axes for name, it in wanted.items() if it.per_problem}
 
 
 def over_rows(
@@ -30,7 +36,9 @@ def over_rows(
     fields = {f"params.{name}": x for name, x in params._asdict().items() if x is not None}
     row_axes = row_axes_of(wanted, data, any_scalar=any_scalar)
     own_axes = {name: x.ndim - params.anchor.ndim + 1 for name, x in fields.items()}
-    chunks = chunks_of(dict(zip(wanted, data, strict=True)) | fields, row_axes, own_axes)
+    chunks = chunks_of(
+        dict(zip(wanted, data, strict=True)) | fields, row_axes, own_axes | own_axes_of(wanted)
+    )
     blank = params._make([None] * len(params))
     return chunks.map(partial(_on_blocks, evaluate, blank, wanted), keeps_rows=bool(row_axes))
 

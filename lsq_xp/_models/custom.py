@@ -1,122 +1,188 @@
-"""The fit of a model that gives only a minimal solver and a residual."""
+"""A caller's own model: its trace, its params, and its fit by Levenberg-Marquardt."""
 
-import dataclasses
-from functools import cache
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import lru_cache, partial
+from types import SimpleNamespace
 from typing import Any, ClassVar, NamedTuple
 
 from .._arrays.aliases import Array, ArrayLike, Namespace
 from .._arrays.display import describe
+from .._arrays.libraries import dtype_name
 from .._arrays.status import Status, first_status
 from .._arrays.tracing import traceable
-from .._arrays.trees import count_problems
-from .._engine import Candidates, Engine, Rows
-from .._kernels import Value
+from .._engine import Formula, nest, trace
+from .._kernels import Column, Number, Value
 from .._kernels.dual import DualNamespace, constants, values_of, variables
 from .._kernels.rows import Selection, all_of, largest
-from .._linalg.frame import Data, Frame, measure, weighted_sum
-from .._linalg.nonlinear import Minimum, Start, minimise
+from .._linalg.frame import Data, Frame, weighted_sum
+from .._solvers.marquardt import Marquardt, Minimum, Start
+from .._solvers.solver import Solver, unless_failed
+from .model import Model
 from .params import evaluate
-from .protocol import Fitted, Proposed, only_if, unless_failed
-from .sampling import Table, draw_samples, gather, make_pool, mask_in_use
-
-_STARTS = 32
+from .protocol import Bound, Input
 
 
-class _Fields(NamedTuple):
+class Theta(NamedTuple):
     theta: Any
     anchor: Any
 
 
-class Params(_Fields):
-    """A fitted model of the user's."""
+class Params(Theta):
+    """A fitted model of the caller's."""
 
     __slots__ = ()
     model: ClassVar[Any]
 
     @traceable
     def residuals(self, *data: ArrayLike) -> Array:
-        return evaluate(self.model.residual, self, self.model.inputs, data)
+        return evaluate(
+            None, self, self.model.inputs, data, prepare=partial(_residual_of, self.model)
+        )
 
     def __repr__(self) -> str:
         return describe(self, "theta")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (self.model, *self)
+        return own_params, (self.model, Theta(*self))
 
 
-@cache
-def _params_type(model: Any) -> type[Params]:
+@lru_cache(maxsize=1024)
+def _params_type(model: Model) -> type[Params]:
     """Params hold only arrays, so their type has to know the model."""
     return type(f"{type(model).__name__}Params", (Params,), {"__slots__": (), "model": model})
 
 
-def _restore(model: Any, theta: Any, anchor: Any) -> Params:
-    return _params_type(model)(theta, anchor)
+def own_params(model: Model, params: Any) -> Any:
+    """The params that a caller gets."""
+    return _params_type(model)(*params) if isinstance(params, Theta) else params
 
 
-def _params(model: Any, theta: list[Any]) -> Params:
-    return _restore(model, theta, [])
+class _Residual(NamedTuple):
+    model: Bound
+
+    def __call__(self, xp: Namespace, params: Any, data: Data) -> Column:
+        return self.model.residual(xp, params, data)
 
 
-def through(xp: Namespace, model: Any, sample: Data) -> Proposed:
-    theta = model.through(xp, *sample)
-    finite = all_of(xp.isfinite(each) for each in theta)
-    return Proposed(_params(model, only_if(xp, finite, theta)), finite)
+def _residual_of(model: Model, data: Data, items: Sequence[tuple[int, ...]]) -> Any:
+    return _Residual(for_kernels(model, data, items))
 
 
-def fit(model: Any, engine: Engine, data: Data, selection: Selection) -> Fitted:
-    xp, size, count = engine.xp, model.sample_size(data), count_problems((data, selection))
-    frame = measure(engine, data, selection, fewest_rows=size)
-    pool = make_pool(engine, mask_in_use(engine, data, selection), data[0].shape[1])
-    samples = draw_samples(xp, data, pool, Table(engine, 0, 0).next(_STARTS, size), count)
-    thetas = model.propose(engine, samples).params.theta
-    thetas = xp.reshape(thetas, (count, _STARTS, thetas.shape[1]))
-    blocks = engine.run_blocks(_misfit, model, frame, Candidates(thetas), Rows((data, selection)))
-    misfits = xp.sum(blocks, axis=2)
-    best = xp.argmin(xp.where(xp.isfinite(misfits), misfits, xp.inf), axis=1, keepdims=True)
-    values = model, frame, gather(xp, thetas, best)[:, 0, :]
-    start = engine.run_sums(_slope_squares, _start, values, (data, selection))
-    params, rss, status = minimise(engine, _Objective(model), frame, start, data, selection)
-    return Fitted(params, rss, frame.rows, status)
+@dataclass(frozen=True)
+class Traced(Model):
+    """What a caller's model did when it was last read."""
+
+    wanted: tuple[tuple[str, Input], ...]
+    size: int
+    directions: int
+    shapes: int
+    """How many a sample can give."""
+    formulas: tuple[Formula, Formula, Formula]
+    """Of `through`, `residual` and `extent`."""
+    numbers: Sequence[Any] = field(default=(), compare=False)
+
+    @property
+    def inputs(self) -> dict[str, Input]:
+        return dict(self.wanted)
+
+    def holding(self, numbers: Sequence[Any]) -> "Traced":
+        return replace(self, numbers=numbers)
+
+    def sample_size(self, data: Data) -> int:
+        return self.size
+
+    def components(self, data: Data) -> int:
+        return self.directions
+
+    def through(self, xp: Namespace, *sample: Any) -> list[Theta]:
+        pairs = zip(sample, self.wanted, strict=True)
+        given = [rows[0] if it.per_problem else rows for rows, (_, it) in pairs]
+        found = list(map(xp.lift, self.formulas[0](xp, self.numbers, given)))
+        length = len(found) // self.shapes
+        return [Theta(found[k : k + length], []) for k in range(0, len(found), length)]
+
+    def residual(self, xp: Namespace, params: Any, data: Data) -> Column:
+        return self.formulas[1](xp, self.numbers, (params.theta, data))[0]
+
+    def extent(self, xp: Namespace, lower: Data, upper: Data, sides: Data) -> Value:
+        return xp.lift(self.formulas[2](xp, self.numbers, (lower, upper, sides))[0])
+
+    def solver(self, data: Data) -> Solver:
+        return _Solver(self)
 
 
-def _misfit(xp: Namespace, model: Any, frame: Frame, theta: list[Value], rows: Any) -> Value:
-    residual = model.residual(xp, _params(model, theta), rows[0])
-    return weighted_sum(xp, frame, *rows)(residual * residual)
+def for_kernels(model: Model, data: Data, items: Sequence[tuple[int, ...]]) -> Any:
+    """The model as kernels take it. `items` has the shape of each input's rows."""
+    size, dtype = model.sample_size(data), dtype_name(data[0].dtype)
+    if model.solver(data) is not None:
+        return model.bound()
+    name, numbers = type(model).__name__, list[float]()
+    row = tuple(nest(item, lambda _: 0.0) for item in items)
+    pairs = zip(row, model.inputs.values(), strict=True)
+    sample = [each if it.per_problem else [each] * size for each, it in pairs]
 
+    def through(xp: Namespace, sample: Any) -> list[list[Any]]:
+        if (found := model.through(xp, *sample)) is NotImplemented:
+            raise NotImplementedError(f"{name} must define through(xp, *sample).")
+        several = isinstance(found, list | tuple) and found and isinstance(found[0], list | tuple)
+        thetas = list(found) if several else [found]
+        if not all(isinstance(x, list | tuple) and 0 < len(x) == len(thetas[0]) for x in thetas):
+            raise TypeError(
+                f"{name}.through gave {found!r}; return theta as a list, or a list of thetas that "
+                "are equally long."
+            )
+        return list(map(list, thetas))
 
-def _slope_squares(xp: Namespace, values: Any, rows: Any) -> list[Value]:
-    model, frame, theta = values
-    params = _params(model, variables(theta))
-    (residual,) = _Objective(model).errors(DualNamespace(xp), params, constants(rows[0]))
-    total, zeros = weighted_sum(xp, frame, *rows), xp.zeros_like(residual.value)
-    columns = [zeros + residual.slopes.get(k, 0.0) for k in range(len(theta))]
-    return [total(column * column) for column in [*columns, residual.value]]
+    def residual(xp: Namespace, given: Any) -> Any:
+        return model.residual(xp, SimpleNamespace(theta=given[0]), given[1])
 
-
-def _start(xp: Namespace, values: Any, squares: list[Value]) -> Start:
-    """Each parameter gets the unit in which it moves the residuals as much as any other does."""
-    _, frame, theta = values
-    *slopes, misfit = map(xp.sqrt, squares)
-    unit = largest(xp, [misfit, *(each * slope for each, slope in zip(theta, slopes, strict=True))])
-    unit = xp.where(unit > float(xp.finfo(unit.dtype).smallest_normal), unit, 1.0)
-    units = [unit / slope for slope in slopes]
-    status = first_status(
-        xp,
-        (frame.status != Status.OK, frame.status),
-        (~all_of(xp.isfinite(each) for each in units), Status.DEGENERATE),
+    shapes, thetas = trace(through, sample, dtype, numbers)
+    formulas = (
+        shapes,
+        trace(residual, (thetas[0], row), dtype, numbers)[0],
+        trace(lambda xp, box: model.extent(xp, *box), (row, row, row), dtype, numbers)[0],
     )
-    return Start([each / its for each, its in zip(theta, units, strict=True)], unit, units, status)
+    traced = Traced(
+        tuple(model.inputs.items()), size, model.components(data), len(thetas), formulas
+    )
+    return Bound(traced, tuple(map(Number, numbers)))
 
 
-@dataclasses.dataclass(frozen=True)
-class _Objective:
-    model: Any
-    homogeneous = False
-    components = 1
+@dataclass(frozen=True)
+class _Solver(Marquardt):
+    model: Traced
+    needs_start = True
 
-    def params(self, xp: Namespace, context: Any, theta: list[Any]) -> Any:
-        return _params(self.model, [each * unit for each, unit in zip(theta, context, strict=True)])
+    @property
+    def fewest_rows(self) -> int:
+        return self.model.size
+
+    def start(
+        self, xp: Namespace, frame: Frame, data: Data, selection: Selection, near: Any
+    ) -> Start:
+        """Each parameter gets the unit in which it moves the residuals as much as the others."""
+        theta, total = near.theta, weighted_sum(xp, frame, data, selection)
+        (error,) = self.errors(DualNamespace(xp), Theta(variables(theta), []), constants(data))
+        zeros = xp.zeros_like(error.value)
+        columns = [zeros + error.slopes.get(k, 0.0) for k in range(len(theta))]
+        *slopes, misfit = (xp.sqrt(total(x * x)) for x in [*columns, error.value])
+        unit = largest(
+            xp, [misfit, *(each * slope for each, slope in zip(theta, slopes, strict=True))]
+        )
+        unit = xp.where(unit > float(xp.finfo(unit.dtype).smallest_normal), unit, 1.0)
+        units = [unit / slope for slope in slopes]
+        status = first_status(
+            xp,
+            (frame.status != Status.OK, frame.status),
+            (~all_of(xp.isfinite(each) for each in units), Status.DEGENERATE),
+        )
+        return Start(
+            [each / its for each, its in zip(theta, units, strict=True)], unit, units, status
+        )
+
+    def params(self, xp: Namespace, context: Any, theta: list[Any]) -> Theta:
+        return Theta([each * unit for each, unit in zip(theta, context, strict=True)], [])
 
     def errors(self, xp: Namespace, params: Any, data: Data) -> list[Any]:
         return [xp.finite_slopes(self.model.residual(xp, params, data))]

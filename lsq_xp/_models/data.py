@@ -1,11 +1,12 @@
 """Check a model's data, and give it one batch axis."""
 
+import math
 from collections.abc import Mapping
 
 from .._arrays.aliases import Array, Namespace
 from .._arrays.inputs import Inputs
 from .._arrays.labels import Axes, Labels
-from .._arrays.shapes import Shape, check_matrix, common_batch, common_rows, flatten
+from .._arrays.shapes import Shape, check_matrix, check_unmasked, common_batch, common_rows, flatten
 from .._arrays.trees import count_problems
 from .._kernels.rows import Selection
 from .._linalg.frame import Data
@@ -21,15 +22,32 @@ def rows_and_batch(
     scalars = [
         name for name, it in wanted.items() if it.is_sigma and arguments[name].array.ndim == 0
     ]
-    row_axes = {name: -1 - it.axes for name, it in wanted.items() if name not in scalars}
+    once = [name for name, it in wanted.items() if it.per_problem]
+    row_axes = {name: it.row_axis for name, it in wanted.items() if name not in scalars + once}
     for name in row_axes:
         if wanted[name].axes:
             check_matrix(arguments[name])
-    rows = common_rows(inputs, row_axes)
+    xp, rows = inputs.xp, common_rows(inputs, row_axes)
     for name in scalars:
-        arguments[name].array = inputs.xp.broadcast_to(arguments[name].array, (rows,))
-    batches = {name: arguments[name].array.shape[:axis] for name, axis in row_axes.items()}
+        arguments[name].array = xp.broadcast_to(arguments[name].array, (rows,))
+    check_unmasked(inputs, *once)
+    for name in once:
+        shape, axes = tuple(arguments[name].array.shape), wanted[name].axes
+        if len(shape) < axes:
+            raise ValueError(
+                f"{name} has shape {shape}; pass {axes} axes after those of the batch."
+            )
+        batch, size = shape[: len(shape) - axes], math.prod(shape[len(shape) - axes :])
+        flat = xp.reshape(arguments[name].array, (*batch, 1, size))
+        arguments[name].array = xp.broadcast_to(flat, (*batch, rows, size))
+    batches = {name: arguments[name].array.shape[: it.row_axis] for name, it in wanted.items()}
     return rows, common_batch(inputs, {**batches, **others})
+
+
+def items_of(inputs: Inputs, wanted: Mapping[str, Input]) -> list[Shape]:
+    """The shape that a row of each input has, or a problem. Ask before `rows_and_batch`."""
+    shapes = ((tuple(inputs.arguments[name].array.shape), it.axes) for name, it in wanted.items())
+    return [shape[len(shape) - axes :] for shape, axes in shapes]
 
 
 def data_labels(
@@ -38,7 +56,12 @@ def data_labels(
     """The labels of a model's data. They must agree with those of an `earlier` fit."""
     if not any(labels.values()):
         return Labels()
-    found = Labels.of(labels, {name: -1 - it.axes for name, it in wanted.items()}, earlier)
+    row_axes = {name: it.row_axis for name, it in wanted.items() if not it.per_problem}
+    found = Labels.of(
+        {name: labels[name] for name in labels if name in row_axes or name not in wanted},
+        row_axes,
+        earlier,
+    )
     found.check_coordinates()
     return found
 
@@ -50,7 +73,7 @@ def hidden_rows(inputs: Inputs, wanted: Mapping[str, Input]) -> list[Array]:
 
 def flat_data(inputs: Inputs, wanted: Mapping[str, Input], batch: Shape) -> Data:
     return tuple(
-        flatten(inputs.xp, inputs.arguments[name].array, batch, 1 + it.axes)
+        flatten(inputs.xp, inputs.arguments[name].array, batch, -it.row_axis)
         for name, it in wanted.items()
     )
 
@@ -60,7 +83,7 @@ def flat_losses(inputs: Inputs, wanted: Mapping[str, Input], batch: Shape) -> Da
     losses = [
         (inputs.arguments[name].lost if it.movable else None, it) for name, it in wanted.items()
     ]
-    return tuple(flatten(inputs.xp, lost, batch, 1 + it.axes) for lost, it in losses)
+    return tuple(flatten(inputs.xp, lost, batch, -it.row_axis) for lost, it in losses)
 
 
 def _as_matrices(data: Data) -> list[Array]:

@@ -1,18 +1,17 @@
 """The base class of models: all that `fit` and `ransac` know about a shape."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Mapping
+from functools import reduce
+from typing import Any, ClassVar
 
-from .._arrays.aliases import Array, Namespace
-from .._arrays.status import Status
-from .._engine import Engine
+from .._arrays.aliases import Namespace
 from .._kernels import Column, Value
-from .._kernels.rows import Selection, added, length
-from .._linalg.frame import Data, Stages, run_stages
+from .._kernels.rows import added, length
+from .._linalg.frame import Data
 from .._linalg.implicit import Stationary
-from . import custom
-from .protocol import Fitted, Input, Proposed
+from .._solvers.solver import Fitted, Solver
+from .protocol import Input
 
 
 class Model(Stationary):
@@ -23,14 +22,16 @@ class Model(Stationary):
     attribute ``theta``, of shape ``(..., k)``, and the method ``residuals``.
 
     `through` and `residual` describe one problem, with plain arithmetic and the functions of the
-    ``xp`` that they are given. They cannot branch on their data. A model holds no data and must
-    not change, so make it a frozen dataclass.
+    ``xp`` that they are given. They cannot branch on their data, and are read afresh at every call.
+    A model holds no data, so make it a frozen dataclass.
     """
 
-    @property
-    def passes(self) -> int:
-        """About how many times over a fit reads the data, which decides when it is compiled."""
-        return 1
+    is_static: ClassVar[bool] = False
+    """Whether equal models always do the same, which is so for those of this library."""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls.is_static = cls.__module__.startswith(f"{__package__}.")
 
     @property
     @abstractmethod
@@ -41,9 +42,12 @@ class Model(Stationary):
     def sample_size(self, data: Data) -> int:
         """The fewest rows that define the shape, for arrays of shape ``(problems, N, ...)``."""
 
-    def through(self, xp: Namespace, *sample: list[Any]) -> list[Value]:
-        """Theta for the shape through a sample, or NaN. Each input comes as a list of rows."""
-        raise NotImplementedError(f"{type(self).__name__} must define through(xp, *sample).")
+    def through(self, xp: Namespace, *sample: Any) -> Any:
+        """Theta for the shape through a sample, or NaN. Each input comes as a list of rows.
+
+        Where a sample has several shapes, it is a list of as many thetas as there can be.
+        """
+        return NotImplemented
 
     @abstractmethod
     def residual(self, xp: Namespace, params: Any, data: Data) -> Column:
@@ -52,32 +56,6 @@ class Model(Stationary):
         It is differentiated too, and so may call only ``xp.sqrt``, ``xp.exp``, ``xp.log`` and
         ``xp.abs``.
         """
-
-    def fit(self, engine: Engine, data: Data, selection: Selection) -> Fitted:
-        """Minimise the weighted sum of squared residuals, from the best of a few samples."""
-        return custom.fit(self, engine, data, selection)
-
-    def fit_roughly(self, engine: Engine, data: Data, selection: Selection) -> Fitted:
-        """A cheaper fit for RANSAC's intermediate steps. It need not give an rss."""
-        return self.fit(engine, data, selection)
-
-    def propose(self, engine: Engine, samples: Data) -> Proposed:
-        """The shape through each sample."""
-        proposed: Proposed = engine.run(custom.through, self, samples)
-        return proposed
-
-    def freedom(self, params: Any) -> int:
-        return len(params.theta)
-
-    def moved(self, xp: Namespace, params: Any, move: list[Any]) -> Any:
-        return params._replace(theta=added(params.theta, move))
-
-    def errors(self, xp: Namespace, params: Any, data: Data) -> list[Any]:
-        return [self.residual(xp, params, data)]
-
-    def admits(self, engine: Engine, params: Any, data: Data, selection: Selection) -> Array | None:
-        """Whether RANSAC may accept a refit to these rows, or None if it always may."""
-        return None
 
     def components(self, data: Data) -> int:
         """The number of directions in which a row can miss the shape."""
@@ -88,26 +66,57 @@ class Model(Stationary):
 
         The box has those `sides`, and lies between the quartiles `lower` and `upper` of the data.
         """
-        if not isinstance(sides[-1], list):
-            return sides[-1]
+        *_, last = (
+            x for x, it in zip(sides, self.inputs.values(), strict=True) if not it.per_problem
+        )
+        if not isinstance(last, list):
+            return last
         # No slice of a cube is more than the root of 2 larger than its face.
-        return length(xp, sides[-1]) / (2 * len(sides[-1])) ** 0.5
+        return length(xp, last) / (2 * len(last)) ** 0.5
 
+    def solver(self, data: Data) -> Solver | None:
+        """The solver that fits it. By default, Levenberg-Marquardt on theta, from a few samples."""
+        return None
 
-def propose_by_fitting(model: Model, engine: Engine, samples: Data) -> Proposed:
-    fitted = model.fit(engine, samples, Selection())
-    return Proposed(fitted.params, fitted.status == Status.OK)
+    def bound(self) -> Any:
+        """This model as kernels take it: a `Bound`, if it holds numbers."""
+        return self
 
+    def errors(self, xp: Namespace, params: Any, data: Data) -> list[Any]:
+        return [self.residual(xp, params, data)]
 
-def fit_in_columns(
-    engine: Engine,
-    stages: Stages,
-    data: Data,
-    selection: Selection,
-    fallback: Callable[..., Fitted],
-    solve: Callable[..., Any],
-) -> Fitted:
-    """Problems that the kernel does not certify go to the `fallback`, along with its `solve`."""
-    ((params, rss, status), certified), rows = run_stages(engine, stages, data, selection)
-    fitted = Fitted(params, rss, rows, status)
-    return engine.redo_unless(certified, fitted, fallback, stages, data, selection, solve)
+    def freedom(self, params: Any) -> int:
+        return len(params.theta)
+
+    def moved(self, xp: Namespace, params: Any, move: list[Any]) -> Any:
+        return params._replace(theta=added(params.theta, move))
+
+    is_constrained = False
+    """Whether it has a `constrain` of its own."""
+
+    def constrain(self, xp: Namespace, fitted: Fitted) -> Fitted:
+        """What becomes of the solver's fit."""
+        return fitted
+
+    def admits_sample(self, xp: Namespace, params: Any, sample: Data, threshold: Value) -> Value:
+        """Whether RANSAC should score this shape through these rows."""
+        return True
+
+    def admits(
+        self, xp: Namespace, params: Any, data: Data, inliers: Column, threshold: Value
+    ) -> Value:
+        """Whether RANSAC may accept this refit to these inliers."""
+        return True
+
+    def crowds(self, xp: Namespace, data: Data, row: Data, threshold: Value) -> Column:
+        """Whether a row says no more than that `row` does. By default, whether it is the same."""
+        pairs = (
+            pair
+            for columns, values in zip(data, row, strict=True)
+            for pair in (
+                zip(columns, values, strict=True)
+                if isinstance(values, list)
+                else [(columns, values)]
+            )
+        )
+        return reduce(lambda same, other: same & other, (x == y for x, y in pairs))

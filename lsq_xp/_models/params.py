@@ -13,16 +13,24 @@ from .._arrays.inputs import Inputs, accept
 from .._arrays.labels import batch_of, labels_of, read_labels, without_labels
 from .._arrays.lazy import any_lazy
 from .._arrays.libraries import quietly
-from .._arrays.shapes import flatten, unflatten, with_a_row
+from .._arrays.shapes import Shape, flatten, unflatten, with_a_row
 from .._arrays.trees import arrays_in, map_arrays, with_arrays
-from .._engine import Engine, Rows, on_values, rounds_like_eager, run_traced
-from .._kernels import Column
+from .._engine import Engine, Rows, on_values, run_traced
+from .._kernels import Column, rounds_like_eager
 from .._kernels.dual import each_leaf
 from .._kernels.rows import Selection
 from .._linalg.frame import Data
 from .._linalg.implicit import without_spread
 from .chunked import over_rows
-from .data import data_labels, flat_data, flat_losses, from_anchor, hidden_rows, rows_and_batch
+from .data import (
+    data_labels,
+    flat_data,
+    flat_losses,
+    from_anchor,
+    hidden_rows,
+    items_of,
+    rows_and_batch,
+)
 from .protocol import Input
 
 Formula = Callable[[Namespace, Any, Data], Column]
@@ -67,7 +75,7 @@ def _with_gradients(
 
 
 def evaluate(
-    formula: Formula,
+    formula: Formula | None,
     params: Any,
     wanted: Mapping[str, Input],
     data: Sequence[ArrayLike],
@@ -75,17 +83,26 @@ def evaluate(
     width: int | None = None,
     predicts: slice | None = None,
     is_distance: bool = False,
+    prepare: Callable[[Data, list[Shape]], Formula] | None = None,
 ) -> Array:
     """Run a column-form formula on the caller's data, whose matrix must have `width` columns.
 
-    A formula that `predicts` one of the data's columns says which.
+    A formula that `predicts` one of the data's columns says which. In place of a formula,
+    ``prepare(data, items)`` may make one.
     """
     labels = {name: read_labels(name, x) for name, x in zip(wanted, data, strict=True)}
     data_labels(labels, wanted, labels_of(params).for_batch(batch_of(params)))
     # Kernels are kept by the type of their params.
     params = without_spread(without_labels(params))
     if any_lazy((params.anchor, *data)):
-        again = partial(evaluate, formula, width=width, predicts=predicts, is_distance=is_distance)
+        again = partial(
+            evaluate,
+            formula,
+            width=width,
+            predicts=predicts,
+            is_distance=is_distance,
+            prepare=prepare,
+        )
         return over_rows(again, params, wanted, data, predicts is not None and width is None)
     fields = {f"params.{name}": x for name, x in params._asdict().items() if x is not None}
     with quietly():
@@ -96,7 +113,7 @@ def evaluate(
             first.array, first.lost = (
                 x if x is None else x[None] for x in (first.array, first.lost)
             )
-        own_batch = batch_of(params)
+        own_batch, items = batch_of(params), items_of(inputs, wanted)
         rows, batch = rows_and_batch(inputs, wanted, {"params": own_batch})
         for argument in [inputs.arguments[name] for name, it in wanted.items() if it.axes]:
             if width is not None and argument.array.shape[-1] != width:
@@ -113,6 +130,8 @@ def evaluate(
             columns = from_anchor(columns, flat_losses(inputs, wanted, batch), flat.anchor)
 
         columns, _ = with_a_row(xp, columns, Selection())
+        formula = prepare(columns, items) if prepare else formula
+        assert formula is not None
         values = on_values(inputs, rows * (width or 1), _evaluate, formula, flat, columns)
         if inputs.wants_gradients(flat, columns):
             values = _with_gradients(inputs, formula, flat, columns, values, is_distance)

@@ -1,11 +1,6 @@
-"""The small types in which models describe their data and their results."""
+"""The small types in which models describe their data."""
 
-from collections.abc import Iterable
 from typing import Any, NamedTuple
-
-from .._arrays.aliases import Array, Namespace
-from .._arrays.status import has_no_answer
-from .._kernels import Value
 
 
 class Input(NamedTuple):
@@ -17,32 +12,26 @@ class Input(NamedTuple):
     """Whether adding a constant to it just moves the fit along."""
     is_sigma: bool = False
     """A standard deviation, which may be a scalar. These come last."""
+    per_problem: bool = False
+    """It has no rows, but only its `axes` after the batch, as a camera matrix has two."""
+
+    @property
+    def row_axis(self) -> int:
+        """Once it has been checked, an input for each problem is flat, and stands in every row."""
+        return -2 if self.per_problem else -1 - self.axes
 
 
 NUMBERS, POINTS = Input(movable=True), Input(axes=1, movable=True)
 
 
-class Fitted(NamedTuple):
-    params: Any
-    """A named tuple of arrays. Its last field is the `anchor`, with no elements as yet."""
-    rss: Array
-    n_used: Array
-    status: Array
+class Bound(NamedTuple):
+    """A model and the numbers that it holds, which a kernel takes as arguments.
 
+    It passes for that model, with the numbers in whatever form they have at the time.
+    """
 
-class Proposed(NamedTuple):
-    params: Any
-    """NaN where a sample gives no shape that the model admits."""
-    counts: Array
-    """False for a degenerate sample, which is no evidence that a better shape does not exist."""
-    admitted: Array | None = None
-    """A model that rejects most samples says which it admits, so that no others are scored."""
+    model: Any
+    numbers: tuple[Any, ...]
 
-
-def unless_failed(xp: Namespace, status: Value, values: Iterable[Value]) -> list[Value]:
-    """NaN in their place where the status allows no answer."""
-    return only_if(xp, ~has_no_answer(status), values)
-
-
-def only_if(xp: Namespace, condition: Value, values: Iterable[Value]) -> list[Value]:
-    return [xp.where(condition, value, xp.nan) for value in values]
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.model.holding(self.numbers), name)

@@ -13,7 +13,7 @@ import numpy as np
 import lsq_xp as lx
 from lsq_xp._arrays.libraries import to_numpy
 from lsq_xp._arrays.trees import arrays_in, map_arrays
-from lsq_xp._engine import engine, threads
+from lsq_xp._engine import route, threads
 from lsq_xp._linalg import native
 
 from .cuda_on_host import CudaOnHost
@@ -50,7 +50,7 @@ class Backend:
                 jax = importlib.import_module("jax")
                 stack.enter_context(jax.enable_x64(self.dtype is np.float64))
             if self.cuda_on_host:
-                stack.enter_context(mock.patch.dict(engine.COMPILERS, numba=CudaOnHost()))
+                stack.enter_context(mock.patch.dict(route.COMPILERS, host=CudaOnHost()))
                 # The shim keeps its state in globals.
                 stack.enter_context(mock.patch.object(threads, "thread_count", return_value=1))
             if self.qr_as_on_a_gpu:
@@ -82,12 +82,12 @@ class Backend:
 HAS_A_GPU = shutil.which("nvidia-smi") is not None
 ON_THE_CPU = {
     "numpy": Backend("numpy"),
-    "numba": Backend("numpy", "always"),
+    "llvm": Backend("numpy", "always"),
     "cuda-on-host": Backend("numpy", "always", cuda_on_host=True, sparing=True),
     "torch": Backend("torch"),
-    "torch-numba": Backend("torch", "always"),
+    "torch-llvm": Backend("torch", "always"),
     "jax": Backend("jax.numpy", sparing=True),
-    "jax-numba": Backend("jax.numpy", "always", sparing=True),
+    "jax-llvm": Backend("jax.numpy", "always", sparing=True),
     "jax-32": Backend("jax.numpy", "auto", dtype=np.float32),
     "strict": Backend("array_api_strict", sparing=True),
     "strict-device": Backend("array_api_strict", device="device1", qr_as_on_a_gpu=True),

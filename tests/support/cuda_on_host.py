@@ -30,12 +30,11 @@ class CudaOnHost(Cuda):
     def __init__(self):
         self.sources = set()
 
-    def launcher(self, source, grid, xp, device):
+    def launcher(self, source, xp, device):
         self.sources.add(source)
 
-        def enqueue(parameters):
-            numbers = (ctypes.c_longlong * len(parameters))(*parameters)
-            converged = _build(source, len(parameters))(grid, THREADS_A_BLOCK, numbers)
-            assert converged, "only some lanes of a warp reached a shuffle"
+        def enqueue(parameters, grid):
+            converged = _build(source, len(parameters) // 8)(grid, THREADS_A_BLOCK, parameters)
+            assert converged, "only some of the lanes that a shuffle names reached it"
 
         return enqueue

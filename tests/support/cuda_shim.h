@@ -13,7 +13,7 @@ static ucontext_t scheduler, lanes[WARP];
 static char stacks[WARP][1 << 18];
 static double offered[2][WARP];
 static int shuffles[WARP];
-static bool finished[WARP];
+static bool finished[WARP], agreed;
 static const long long* parameters;
 
 static double __longlong_as_double(long long bits) {
@@ -22,12 +22,22 @@ static double __longlong_as_double(long long bits) {
   return value;
 }
 
-static double __shfl_xor_sync(unsigned, double value, int distance) {
+static double exchange(unsigned mask, double value, int source) {
   // Two buffers, as a lane may offer its next value before a later lane has read this one.
-  int lane = threadIdx.x % WARP, turn = shuffles[lane]++ % 2;
-  offered[turn][lane] = value;
+  int lane = threadIdx.x % WARP, turn = shuffles[lane]++;
+  offered[turn % 2][lane] = value;
   swapcontext(&lanes[lane], &scheduler);
-  return offered[turn][lane ^ distance];
+  agreed &= mask >> lane & mask >> source & 1;
+  for (int other = 0; other < WARP; other++) agreed &= !(mask >> other & 1) || shuffles[other] > turn;
+  return offered[turn % 2][source];
+}
+
+static double __shfl_xor_sync(unsigned mask, double value, int distance) {
+  return exchange(mask, value, threadIdx.x % WARP ^ distance);
+}
+
+static double __shfl_sync(unsigned mask, double value, int source, int width) {
+  return exchange(mask, value, threadIdx.x % WARP / width * width + source % width);
 }
 
 static void call_kernel();
@@ -37,9 +47,10 @@ static void run_lane() {
   finished[threadIdx.x % WARP] = true;
 }
 
-// Returns false if only some lanes of a warp reach a shuffle, which is undefined on a GPU.
+// Returns false if only some of the lanes that a shuffle names reach it, which is undefined on a GPU.
 extern "C" bool launch(unsigned grid, unsigned threads, const long long* given) {
   parameters = given;
+  agreed = true;
   for (blockIdx.x = 0; blockIdx.x < grid; blockIdx.x++) {
     for (unsigned first = 0; first < threads; first += WARP) {
       for (int lane = 0; lane < WARP; lane++) {
@@ -53,13 +64,13 @@ extern "C" bool launch(unsigned grid, unsigned threads, const long long* given) 
       }
       for (int done = 0; done < WARP;) {
         for (int lane = 0; lane < WARP; lane++) {
+          if (finished[lane]) continue;
           threadIdx.x = first + lane;
           swapcontext(&scheduler, &lanes[lane]);
           done += finished[lane];
         }
-        if (done % WARP) return false;
       }
     }
   }
-  return true;
+  return agreed;
 }

@@ -1,0 +1,240 @@
+"""Plan a call once for each signature, so that a small one costs little more than its kernel.
+
+A signature is the arguments' libraries, dtypes and numbers of axes, and all the options. Counts of
+rows and problems are not part of it. A plan covers calls that come down to one kernel on the arrays
+as they lie. Any other call, and any with a problem that is not certified, takes the general way.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from functools import wraps
+from itertools import chain
+from typing import Any, NamedTuple, ParamSpec, Protocol, TypeVar
+
+from .._arrays.aliases import Array
+from .._arrays.libraries import NUMPY, all_true, dtype_name, memory_of
+from .._arrays.memory import Memory, kind_of, memory_for
+from .._arrays.options import current_fuse
+from .engine import Engine
+from .launch import CompilerError, Program
+from .record import Record
+from .route import compiler_for
+from .signature import Branch, Kernel, Operand, describe
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+_MOST_PLANS = 512
+# Beyond so many rows in all, the general way costs the host nothing that matters. It also redoes
+# only the problems that fail.
+_MOST_ROWS_ON_THE_HOST = 2**18
+_SCALARS = {float, int, bool, str, type(None)}
+
+
+class Recipe(NamedTuple):
+    kernel: Kernel
+    """It gives the call's result, and if it is straight also whether that is certified."""
+    arguments: tuple[Any, ...]
+    is_straight: bool = False
+    fewest_rows: int = 1
+    most_rows: int = 2**31 - 1
+    finish: Callable[[Any], Any] | None = None
+    """Makes the call's result of the kernel's, or else gives None."""
+
+
+class Planner(Protocol):
+    """Either method may raise, and the general way will then say what is wrong."""
+
+    def axes(self, *arguments: Any, **options: Any) -> Sequence[int] | None:
+        """For each array in order, how many axes it has after the batch. The first is its rows."""
+
+    def recipe(self, engine: Engine, /, *arguments: Any, **options: Any) -> Recipe | None:
+        """It is given arrays with one batch axis, and must not look at their counts."""
+
+
+@dataclass(slots=True)
+class _Kernel:
+    """A recipe for certain numbers of columns."""
+
+    recipe: Recipe
+    record: Record
+    sources: list[int]
+    """Which of the call's arrays each input is."""
+    numbers: list[float]
+    outputs: list[tuple[bool, tuple[int, ...], Any]]
+    build: Callable[[list[Array]], Any]
+    programs: dict[Hashable, Program]
+
+
+def _builder(skeleton: Any, count: list[int]) -> Callable[[list[Array]], Any]:
+    """The function that makes such a result of the outputs. `count` has those placed so far."""
+    if type(skeleton) is Operand:
+        count[0] += 1
+        return lambda outputs, k=count[0] - 1: outputs[k]  # type: ignore[misc]
+    if type(skeleton) is not Branch:
+        return lambda outputs: skeleton
+    kind, new, first = skeleton.kind, tuple.__new__, count[0]
+    parts = [_builder(child, count) for child in skeleton.children]
+    if all(type(child) is Operand for child in skeleton.children):
+        return lambda outputs, own=slice(first, count[0]): new(kind, outputs[own])  # type: ignore[misc]
+    return lambda outputs: new(kind, [part(outputs) for part in parts])
+
+
+class _Plan:
+    def __init__(
+        self,
+        planner: Planner,
+        engine: Engine,
+        memory: Memory,
+        axes: Sequence[int],
+        arrays: list[Array],
+    ) -> None:
+        self.planner, self.engine, self.memory = planner, engine, memory
+        self.splits = [array.ndim - own for array, own in zip(arrays, axes, strict=True)]
+        self.lead = self.splits.index(1) if 1 in self.splits else None
+        """An array that has the batch axis, if there is one."""
+        self.kernels: dict[Hashable, _Kernel | None] = {}
+        if not {0, 1}.issuperset(self.splits) or not all(axes):
+            raise ValueError
+
+    def __call__(self, arrays: list[Array], arguments: Any, options: Any) -> Any:
+        """None where the general way must take over."""
+        memory, engine = self.memory, self.engine
+        given = arrays if memory.view is None else list(map(memory.view, arrays))
+        rows = given[0].shape[self.splits[0]]
+        batch = () if self.lead is None else given[self.lead].shape[:1]
+        items, strides = [], []
+        for array, split in zip(given, self.splits):  # noqa: B905
+            shape, its = array.shape, memory.strides(array)
+            if shape[split] != rows or (split and shape[:1] != batch):
+                return None
+            items.append(shape[split + 1 :])
+            strides.append((0, *its) if split else (0, 0, *its))
+
+        problems = batch[0] if batch else 1
+        try:
+            kernel = self.kernels[key := tuple(items)]
+        except KeyError:
+            kernel = self.kernels[key] = self._kernel(given, arrays, arguments, options)
+        if kernel is None or not kernel.recipe.fewest_rows <= rows <= kernel.recipe.most_rows:
+            return None
+        if not problems or (engine.on_host and problems * rows > _MOST_ROWS_ON_THE_HOST):
+            return None
+        compiler: Any = engine.compiler
+        if not compiler.takes_whole(record := kernel.record, rows):
+            return None
+
+        strides = [strides[k] for k in kernel.sources]
+        variant, flat = compiler.variant(record, problems, rows), tuple(chain(*strides))
+        if (program := kernel.programs.get(layout := (variant, flat))) is None:
+            if len(kernel.programs) >= _MOST_PLANS:
+                kernel.programs.clear()
+            program = compiler.load(record, variant, strides, False, engine.xp, engine.device)
+            kernel.programs[layout] = program
+        empty, with_rows = memory.empty, (*batch, rows)
+        outputs = [
+            empty((with_rows if per_row else batch) + item, dtype)
+            for per_row, item, dtype in kernel.outputs
+        ]
+        inputs = [given[k] for k in kernel.sources]
+        program(inputs + outputs, (1, problems, 1, rows, rows), (*flat, *kernel.numbers))
+        certified = outputs.pop()
+        # On a GPU, the kernel runs meanwhile.
+        result = kernel.build(outputs if memory.back is None else list(map(memory.back, outputs)))
+        if not (all_true(certified) if batch else certified):
+            return None
+        return result if kernel.recipe.finish is None else kernel.recipe.finish(result)
+
+    def _kernel(
+        self, given: list[Array], arrays: list[Array], arguments: Any, options: Any
+    ) -> _Kernel | None:
+        flat = [x[...] if split else x[None] for x, split in zip(given, self.splits, strict=True)]
+        remaining, places = iter(flat), set(map(id, arrays))
+
+        def with_a_batch(value: Any) -> Any:
+            return next(remaining) if id(value) in places else value
+
+        arguments = list(map(with_a_batch, arguments))
+        options = {name: with_a_batch(value) for name, value in options.items()}
+        try:
+            recipe = self.planner.recipe(self.engine, *arguments, **options)
+        except (TypeError, ValueError):
+            return None
+        if recipe is None:
+            return None
+        call = describe(recipe.kernel, recipe.arguments)._replace(problems=1)
+        if (record := self.engine.record_of(call, is_whole=not recipe.is_straight)) is None:
+            return None
+        sources = [list(map(id, flat)).index(id(array)) for array in call.arrays]
+        outputs = [
+            (per_row, item, self.memory.dtype(dtype))
+            for _, per_row, item, dtype in record.operands[record.input_count :]
+        ]
+        build = _builder(record.results.children[0], [0])
+        return _Kernel(
+            recipe._replace(arguments=()), record, sources, call.numbers, outputs, build, {}
+        )
+
+
+PLANS: dict[Hashable, _Plan | None] = {}
+
+
+def _plan(planner: Planner, arrays: list[Array], arguments: Any, options: Any) -> _Plan | None:
+    memory = memory_for(arrays) if arrays and current_fuse() != "never" else None
+    if memory is None:
+        return None
+    floats = {dtype_name(x.dtype) for x in arrays if x is not options.get("where")}
+    if floats not in ({"float32"}, {"float64"}):
+        return None
+    if hasattr(where := options.get("where"), "dtype") and dtype_name(where.dtype) != "bool":
+        return None
+    dtype, place = floats.pop(), memory_of(memory.xp, memory.device)
+    try:
+        compiler, axes = compiler_for("auto", place, dtype), planner.axes(*arguments, **options)
+        engine = Engine(memory.xp, memory.device, memory.dtype(dtype), compiler, place == "host", 1)
+        return _Plan(planner, engine, memory, axes, arrays) if compiler and axes else None
+    except (TypeError, ValueError):
+        return None
+
+
+def planned(
+    planner: Planner,
+) -> Callable[[Callable[Arguments, Result]], Callable[Arguments, Result]]:
+    """Let a public call run by plans where it can."""
+
+    def decorate(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+        ndarray = NUMPY.ndarray
+
+        @wraps(function)
+        def wrapper(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
+            arrays: list[Array] = []
+            facts: list[Any] = [planner, current_fuse(), *options]
+            value: Any
+            for value in (*arguments, *options.values()):
+                if (kind := type(value)) is ndarray:
+                    arrays.append(value)
+                    facts += (value.dtype, value.ndim)
+                elif kind in _SCALARS or getattr(kind, "is_static", False):
+                    facts += (kind, value)
+                elif (its := kind_of(value)) is not None:
+                    arrays.append(value)
+                    facts.append(its)
+                elif isinstance(value, NUMPY.number):
+                    facts += (kind, value)
+                else:
+                    return function(*arguments, **options)
+            try:
+                plan = PLANS[key := tuple(facts)]
+            except KeyError:
+                if len(PLANS) >= _MOST_PLANS:
+                    PLANS.clear()
+                plan = PLANS[key] = _plan(planner, arrays, arguments, options)
+            try:
+                result: Any = plan and plan(arrays, arguments, options)
+            except CompilerError:
+                result = PLANS[key] = None
+            return function(*arguments, **options) if result is None else result
+
+        return wrapper
+
+    return decorate

@@ -1,0 +1,59 @@
+"""Fit a model to all the rows in use, for flattened problems."""
+
+from typing import Any
+
+from .._arrays.aliases import Namespace
+from .._engine import Engine, Rows
+from .._kernels import Entry, Value
+from .._kernels.rows import Selection
+from .._linalg.frame import Data, frame_of, weighted_sum
+from .._solvers.solver import Fitted
+from .sampling import Job, Sampler, solver_of
+from .voters import Voters, gather_voters
+
+# A model that has no start of its own gets the best of so many samples, on at most 2^15 rows.
+_STARTS, _BITS = 32, 15
+
+
+def fit_problems(
+    engine: Engine, model: Any, data: Data, selection: Selection, near: Any = None
+) -> Fitted:
+    """A model that has no start of its own starts from params that are `near`, if given any."""
+    job = Job.of(model, data)
+    if not job.solver.suits(engine):
+        fitted = job.solver.fit_matrices(engine, data, selection)
+        return engine.run(_constrained, model, fitted) if model.is_constrained else fitted
+    start = near if job.solver.needs_start else None
+    if job.solver.needs_start and near is None:
+        voters = gather_voters(engine, data, selection, 0, _BITS)
+        start = engine.solve(_best_sample, job, voters.for_kernel())
+    return engine.solve(fit_problem, job, Rows(data), Rows(selection), start)  # type: ignore[no-any-return]
+
+
+def fit_problem(
+    xp: Namespace,
+    job: Job,
+    data: Data,
+    selection: Selection,
+    near: Any = None,
+    roughly: bool = False,
+) -> Fitted:
+    return _constrained(xp, job.model, solver_of(job).fit(xp, data, selection, near, roughly))
+
+
+def _constrained(xp: Namespace, model: Any, fitted: Fitted) -> Fitted:
+    return model.constrain(xp, fitted)  # type: ignore[no-any-return]
+
+
+def _best_sample(xp: Namespace, job: Job, voters: Voters) -> Any:
+    sampler = Sampler(xp, job, voters, xp.lift(0))
+    data, selection = voters.data, Selection(*sampler.evidence[1:])
+    frame = frame_of(xp, data, selection)
+
+    def rate(params: Any, sample: Data) -> tuple[Entry]:
+        residual = job.model.residual(xp, params, data)
+        misfit: Value = weighted_sum(xp, frame, data, selection)(residual * residual)
+        # A start whose squares overflow is better than none.
+        return (Entry(-xp.minimum(misfit, float(xp.finfo(misfit.dtype).max)), params),)
+
+    return xp.best_of(lambda trial: sampler.best_shape(trial, rate)[:1], _STARTS)[0].choice

@@ -1,0 +1,1 @@
+"""Locally optimised RANSAC (Chum, Matas and Kittler, 2003). It knows no geometry."""

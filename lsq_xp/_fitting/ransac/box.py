@@ -1,0 +1,67 @@
+"""Where the bulk of a problem's rows lies, whatever its outliers are."""
+
+import math
+import operator
+from functools import reduce
+from typing import Any, NamedTuple
+
+from ..._arrays.aliases import Namespace
+from ..._kernels import Value
+from ..._kernels.quantiles import order_statistics
+from ..._kernels.rows import count, flat_columns, like_data
+from ..._linalg.frame import Data
+from ..sampling import Evidence, Job
+
+
+def ball_volume(dimensions: int) -> float:
+    return math.exp(dimensions / 2 * math.log(math.pi) - math.lgamma(dimensions / 2 + 1))
+
+
+class Box(NamedTuple):
+    """The quartiles of each column."""
+
+    lower: Data
+    middle: Data
+    upper: Data
+    reach: list[Value]
+    """For each column, the distance from the middle at which rounding hides the bulk."""
+
+    @classmethod
+    def of(cls, xp: Namespace, evidence: Evidence) -> "Box":
+        data, _, used = evidence
+        columns = flat_columns(data)
+        last = count(xp, xp.ones_like(columns[0], dtype=xp.bool) if used is None else used) - 1
+        wanted = [(x, rank) for rank in (last >> 2, last >> 1, last - (last >> 2)) for x in columns]
+        found, width = order_statistics(xp, wanted, used, last >> 6), len(columns)
+        lower, middle, upper = (found[k * width : (k + 1) * width] for k in range(3))
+
+        eps, halves = float(xp.finfo(middle[0].dtype).eps), []
+        for low, at, high in zip(lower, middle, upper, strict=True):
+            small, large = xp.minimum(at - low, high - at), xp.maximum(at - low, high - at)
+            halves.append(xp.maximum(xp.where(small > 0, small, large), eps**0.5 * xp.abs(at)))
+        # Distances mix the coordinates of a point.
+        halves = flat_columns(
+            [reduce(xp.maximum, x)] * len(x) if isinstance(x, list) and x else x
+            for x in like_data(data, halves)
+        )
+        reach = [xp.where(half > 0, half * eps**-0.75, xp.inf) for half in halves]
+        # A quartile may itself be a fill value.
+        parts = list(zip(lower, middle, upper, halves, reach, strict=True))
+        lower = [xp.where(at - low > far, at - half, low) for low, at, _, half, far in parts]
+        upper = [xp.where(high - at > far, at + half, high) for _, at, high, half, far in parts]
+        return cls(like_data(data, lower), like_data(data, middle), like_data(data, upper), reach)
+
+    def is_remote(self, xp: Namespace, row: Data) -> Value:
+        """A shape through such a row could not tell the others apart, and might claim them all."""
+        terms = zip(flat_columns(row), flat_columns(self.middle), self.reach, strict=True)
+        return reduce(operator.or_, (xp.abs(x - at) > far for x, at, far in terms))
+
+    def extent(self, xp: Namespace, model: Any, sides: list[Value]) -> Value:
+        """What lengths along the columns come to, in the units of a residual."""
+        return model.extent(xp, self.lower, self.upper, like_data(self.lower, sides))
+
+    def radius(self, xp: Namespace, job: Job) -> Value:
+        """A threshold of this size would take in all of a box twice the interquartile range."""
+        pairs = zip(flat_columns(self.lower), flat_columns(self.upper), strict=True)
+        whole = 2.0 * self.extent(xp, job.model, [high - low for low, high in pairs])
+        return whole * ball_volume(job.components) ** (-1 / job.components)

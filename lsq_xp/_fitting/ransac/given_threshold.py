@@ -1,0 +1,97 @@
+"""Find the best shape for a given threshold."""
+
+from functools import reduce
+from typing import Any, NamedTuple
+
+from ..._kernels import Entry, Value
+from ..._kernels.rows import at_least, either, lowest, select, total
+from ..sampling import Sampler
+from .box import Box
+from .refit import optimise_locally
+from .scoring import Scale, reciprocal, score, within
+from .search import Budget, Progress, search, trials_needed
+
+# A candidate is tried on 2^7 rows first.
+_GLIMPSE = 7
+# No row gains more than 1, so the root of a glimpse's gain has a standard deviation below 0.5.
+# A candidate this far behind would have been good enough less than once in 4,000 times.
+_MARGIN = 1.75
+# In units of the heaviest weight.
+_CAPS = (1.0, 0.7, 0.5, 0.25, 0.1, 0.03, 0.01, 1e-3)
+
+
+class Leader(NamedTuple):
+    params: Any
+    gain: Value
+    support: Value
+    trial: Value
+    record: Value
+    """The highest gain of any shape before its refits."""
+
+
+def find_best(
+    sampler: Sampler, box: Box, preview: Any, scale: Scale, budget: Budget, sound: Value
+) -> Progress:
+    """Its best is a `Leader`. Shapes are optimised on the rows of the `preview`."""
+    xp, job, evidence = sampler.xp, sampler.job, sampler.evidence
+    model, threshold, glimpse = job.model, scale.threshold, sampler.preview(_GLIMPSE)
+    rows = xp.astype(sampler.rows, threshold.dtype)
+    # The more rows a sample has, the less its score says about where its refits will end.
+    promising = {1: 1.0, 2: 1.0, 3: 0.8}.get(job.size, 0.5)
+
+    def admitted(params: Any, gain: Value, bar: Value) -> Value:
+        def check() -> Value:
+            inliers = within(xp, model, params, evidence, threshold)
+            return xp.where(
+                model.admits(xp, params, evidence.data, inliers, threshold), gain, -xp.inf
+            )
+
+        return xp.when(gain > bar, check, -xp.inf)
+
+    def rate(best: Leader, params: Any, sample: Any, trial: Value, usable: Value) -> tuple[Entry]:
+        usable, bar = (
+            usable & model.admits_sample(xp, params, sample, threshold),
+            promising * best.record,
+        )
+        least = xp.sqrt(bar * (2**_GLIMPSE / rows)) - _MARGIN
+        hopeful = xp.when(
+            usable & (rows > 2 * 2**_GLIMPSE) & (least > 0),
+            lambda: score(xp, model, params, glimpse, scale)[0] >= least * least,
+            usable,
+        )
+        gain = xp.when(hopeful, lambda: score(xp, model, params, evidence, scale)[0], 0.0)
+        return (Entry(admitted(params, gain, bar), (params, trial)),)
+
+    def absorb(progress: Progress, winners: list[Entry]) -> Progress:
+        best, ((record, (params, trial)),) = progress.best, winners
+
+        def optimised() -> Progress:
+            refitted = optimise_locally(xp, job, params, preview, threshold)
+            raw, (gain, support) = (
+                score(xp, model, x, evidence, scale) for x in (params, refitted)
+            )
+            new = Leader(refitted, admitted(refitted, gain, best.gain), support, trial, record)
+            new = either(xp, new.gain > record, new, Leader(params, record, raw[1], trial, record))
+            new = either(xp, new.gain > best.gain, new, best)
+            needed = trials_needed(xp, fewest_rows(new.support), rows, job.size, budget.doubt)
+            return progress._replace(
+                best=new._replace(record=xp.maximum(record, best.record)), needed=needed
+            )
+
+        return xp.when(record > 0, optimised, progress)  # type: ignore[no-any-return]
+
+    def fewest_rows(support: Value) -> Value:
+        """A rival might have the same support in fewer, heavier rows. Each cap bounds those."""
+        if not excesses:
+            return support
+        return reduce(xp.maximum, ((support - excess) / cap for cap, excess in excesses))
+
+    excesses = []
+    if evidence.weights is not None:
+        votes = evidence.weights * reciprocal(xp, scale.heaviest)
+        for cap in (*_CAPS, lowest(xp, select(xp, evidence.used, votes, xp.inf))):
+            excesses.append(
+                (cap, total(xp, select(xp, evidence.used, at_least(xp, votes - cap, 0.0))))
+            )
+    nothing = Progress(Leader(sampler.no_shape, 0.0, 0.0, 0, 0.0))
+    return search(sampler, box, rate, absorb, nothing, budget.max_trials, sound)

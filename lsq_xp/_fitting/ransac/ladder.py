@@ -1,0 +1,204 @@
+"""Rate shapes without a threshold, by how unlikely their support would be among random rows.
+
+For a ladder of radii, the votes within each are set against the share of the data's box that the
+radius covers. A shape's merit is the greatest surprise among them.
+"""
+
+from functools import reduce
+from typing import Any, NamedTuple
+
+from ..._arrays.aliases import Namespace
+from ..._kernels import Column, Entry, Value
+from ..._kernels.quantiles import order_statistics
+from ..._kernels.rows import (
+    all_of,
+    at_least,
+    count,
+    either,
+    first_best,
+    flat_columns,
+    highest,
+    like_data,
+    lowest,
+    select,
+    total,
+)
+from ..sampling import Sampler
+from .box import Box
+from .search import Budget, Progress, search, trials_needed
+from .significance import FALSE_ALARMS, surprise
+
+# In units of the radius that would cover the whole box. Fine steps matter only for weak support.
+_RUNGS = [0.7 ** (k + 1) for k in range(11)] + [0.7**11 * 0.35 ** (k + 1) for k in range(8)]
+# Wide, rough structure shows early, and would stop the search before anything sharp is seen.
+_FEWEST_TRIALS = 128
+_EXACT_MERIT = 1e30
+# Residuals of exact data stay within this many roundings of its typical size.
+_ROUNDINGS = 16
+# A shape through a minimal sample magnifies them.
+_EXACT_SAMPLE = 8
+# The largest value counts as typical unless it is this far beyond the quartiles.
+_TYPICAL = 16
+# In medians. A few rows that outvoted all others would leave nothing to test a shape on.
+_HEAVIEST_VOTE = 4.0
+# A column is taken for rounded if its values within so many steps of the median lie on steps.
+_STEPS_CHECKED = 30
+
+
+class Notes(NamedTuple):
+    params: Any
+    trial: Value
+    radius: Value
+    excess: Value
+    """The votes within the radius beyond those expected."""
+    expected: Value
+
+
+class Leaders(NamedTuple):
+    surprising: Entry
+    """Its choice is `Notes`."""
+    nearest: Entry
+    """By the nearer half of the rows. Its choice is the params, the trial and their radius."""
+
+    @property
+    def is_exact(self) -> Value:
+        return self.surprising.merit >= _EXACT_MERIT
+
+
+def _step_of(xp: Namespace, column: Column, middle: Value, used: Column | None) -> Value:
+    """What a column was rounded to, or 0."""
+    distance = xp.abs(column - middle)
+    step = lowest(xp, xp.where(all_of([distance > 0, used]), distance, xp.inf))
+    steps = distance * (1.0 / step)
+    near = all_of([steps < _STEPS_CHECKED, used])
+    steps = xp.where(near, steps, 0.0)
+    is_off = xp.abs(steps - xp.astype(xp.astype(steps + 0.5, xp.int32), steps.dtype)) > 0.05
+    return xp.where(32 * count(xp, is_off) <= count(xp, steps > 0), step, 0.0)
+
+
+class Ladder:
+    def __init__(self, sampler: Sampler, box: Box) -> None:
+        xp, job, (data, _, used) = sampler.xp, sampler.job, sampler.evidence
+        self.sampler, self.box, columns = sampler, box, flat_columns(data)
+        info = xp.finfo(columns[0].dtype)
+
+        def typical(column: Column, first: Value, third: Value) -> Value:
+            quartile = xp.maximum(xp.abs(first), xp.abs(third))
+            return xp.minimum(highest(xp, select(xp, used, xp.abs(column))), _TYPICAL * quartile)
+
+        sizes = list(map(typical, columns, flat_columns(box.lower), flat_columns(box.upper)))
+        rounding = _ROUNDINGS * float(info.eps) * box.extent(xp, job.model, sizes)
+        rounding = xp.where(xp.isfinite(rounding), rounding, 0.0)
+        self.rounding = at_least(xp, rounding, 4 * float(info.smallest_normal))
+        """The smallest threshold that the arithmetic allows."""
+        steps = [
+            _step_of(xp, *pair, used)
+            for pair in zip(columns, flat_columns(box.middle), strict=True)
+        ]
+        # Points are as finely resolved as their finest coordinate. Their extent is that of a slice.
+        steps = flat_columns(
+            [2**0.5 * reduce(xp.minimum, x)] * len(x) if isinstance(x, list) and x else x
+            for x in like_data(data, steps)
+        )
+        step = box.extent(xp, job.model, steps)
+        self.step = xp.where(xp.isfinite(step) & (step > self.rounding), step, 0.0)
+        """What the data was rounded to, as a residual."""
+        self.whole = xp.maximum(box.radius(xp, job), self.rounding)
+        # On a lattice, rows fit exactly by chance.
+        least = xp.maximum(0.5 * self.step, self.rounding)
+        self.radii = [xp.maximum(self.whole * rung, least) for rung in _RUNGS]
+
+        self.votes = self._votes()
+        self.size, self.sample = total(xp, self.votes), job.size * highest(xp, self.votes)
+
+    def _votes(self) -> Column:
+        xp, (data, weights, used) = self.sampler.xp, self.sampler.evidence
+        if weights is None:
+            return select(xp, used, xp.ones_like(flat_columns(data)[0]))
+        (median,) = order_statistics(xp, [(weights, (self.sampler.rows - 1) >> 1)], used, 0)
+        votes = select(xp, used, xp.minimum(weights / median, _HEAVIEST_VOTE))
+        # Unequal votes carry the information of fewer rows (Kish).
+        return votes * (total(xp, votes) / total(xp, votes * votes))
+
+    def _rate(self, params: Any, trial: Value) -> Leaders:
+        xp, job, every = (
+            self.sampler.xp,
+            self.sampler.job,
+            self.sampler.first(self.sampler.voters.total),
+        )
+        size = xp.abs(job.model.residual(xp, params, every.data))
+        limit = _EXACT_SAMPLE * self.rounding
+        *counts, exact, beside = (
+            total(xp, xp.where(size <= radius, self.votes, 0.0))
+            for radius in (*self.radii, limit, 1.25 * self.step)
+        )
+        free = at_least(xp, self.size - self.sample, 1.0)
+        majority = xp.minimum(0.5 * (self.size + self.sample), self.size)
+        merits, choices = [], []
+        for votes, radius in zip(counts, self.radii, strict=True):
+            share = (radius / self.whole) ** job.components
+            merits.append(surprise(xp, votes - self.sample, free, share))
+            choices.append([merits[-1], radius, votes - self.sample - free * share, free * share])
+        # A majority of rows fitted to rounding need no test, and could pass none if constant.
+        exact_rows = count(xp, all_of([size <= limit, every.used]))
+        is_most = (exact > self.sample + 0.25) & (2 * exact_rows > self.sampler.voters.total)
+        # But rounded data lies on a level exactly, and spills over to the next.
+        is_exact = ((exact > majority - 0.25) | is_most) & (beside - exact <= 2 + 0.01 * exact)
+        merits.append(xp.where(is_exact, _EXACT_MERIT * (1.0 + exact), 0.0))
+        choices.append([merits[-1], limit, exact - self.sample, 0.0])
+        merit, *notes = first_best(xp, merits, choices)
+
+        closeness, median = xp.zeros_like(exact), self.radii[0]
+        for votes, radius in zip(counts, self.radii, strict=True):
+            closeness = closeness + xp.minimum(votes, majority)
+            median = xp.where(votes >= majority, radius, median)
+        merit, closeness = (xp.where(counts[0] + exact > 0, x, -xp.inf) for x in (merit, closeness))
+        return Leaders(
+            Entry(merit, Notes(params, trial, *notes)), Entry(closeness, (params, trial, median))
+        )
+
+    @property
+    def nothing(self) -> Leaders:
+        xp, params = self.sampler.xp, self.sampler.no_shape
+        notes = Notes(params, 0, xp.nan, xp.nan, xp.nan)
+        return Leaders(Entry(-xp.inf, notes), Entry(-xp.inf, (params, 0, xp.nan)))
+
+    def is_significant(self, progress: Progress) -> Value:
+        xp = self.sampler.xp
+        tests = xp.astype(progress.trials, self.size.dtype) * len(_RUNGS)
+        return progress.best.surprising.merit > xp.log(tests / FALSE_ALARMS)
+
+    def needed(self, progress: Progress, budget: Budget) -> Value:
+        xp, size, excess = (
+            self.sampler.xp,
+            self.sampler.job.size,
+            progress.best.surprising.choice.excess,
+        )
+        needed = trials_needed(xp, excess + size, self.size, size, budget.doubt)
+        return xp.where(self.is_significant(progress), needed, xp.inf)
+
+    def search(self, progress: Progress, budget: Budget, limit: Value, enter: Value) -> Progress:
+        xp, model, evidence = self.sampler.xp, self.sampler.job.model, self.sampler.evidence
+
+        def rate(best: Leaders, params: Any, sample: Any, trial: Value, usable: Value) -> Leaders:
+            usable = usable & model.admits_sample(xp, params, sample, self.radii[-1])
+            found = xp.when(usable, lambda: self._rate(params, trial), self.nothing)
+            merit, notes = found.surprising
+
+            def check() -> Value:
+                size = xp.abs(model.residual(xp, params, evidence.data))
+                inliers = all_of([size <= notes.radius, evidence.used])
+                return xp.lift(model.admits(xp, params, evidence.data, inliers, notes.radius))
+
+            admitted = xp.when(merit > best.surprising.merit, check, True)
+            return Leaders(Entry(xp.where(admitted, merit, -xp.inf), notes), found.nearest)
+
+        def absorb(progress: Progress, winners: list[Entry]) -> Progress:
+            pairs = zip(winners, progress.best, strict=True)
+            best = Leaders(*(either(xp, new.merit > old.merit, new, old) for new, old in pairs))
+            progress = progress._replace(best=best)
+            return progress._replace(
+                needed=at_least(xp, self.needed(progress, budget), _FEWEST_TRIALS)
+            )
+
+        return search(self.sampler, self.box, rate, absorb, progress, limit, enter)

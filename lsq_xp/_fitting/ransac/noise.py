@@ -1,0 +1,183 @@
+"""Estimate the inliers' noise, and a threshold from it, by expectation-maximisation.
+
+The residuals are taken as Gaussian on an even background. That background is measured in a shell
+just outside the inliers, so neither far outliers nor the shape of the data's box affect it.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+from ..._arrays.status import Status, has_no_answer
+from ..._kernels import Column, Value
+from ..._kernels.rows import Selection, all_of, at_least, count, either, select, total
+from ..least_squares import fit_problem
+from .box import ball_volume
+from .ladder import Ladder, Leaders
+from .refit import refit
+from .scoring import Scale, squares, within
+
+_MOST_STEPS = 20
+_SETTLED = 0.002
+# The shell starts so many standard deviations beyond an inlier's typical distance. It is thin, so
+# that the edges of the data's box seldom cut into it.
+_SHELL_STARTS, _SHELL_RATIO = 2.0, 1.4
+_NEGLIGIBLE = 1e-4
+_SHARPER = 3
+# Thresholds to try, likewise. The first keeps 99.7% of the inliers. Dense clutter or repeated rows
+# can drag its refits away from the mixture's params, by more than this many squared standard
+# errors for each parameter, and then the next is tried.
+_WIDEST, _NARROWING, _NARROWEST = 2.0, 0.71, 0.7
+_DRIFT = 0.7
+# In steps of rounded data. It keeps the levels on either side out of the shell.
+_LEAST_NOISE, _SHAPELESS = 0.4, 0.6
+# Noise on a level line is told from clutter by its bell shape, if this share of the rows has it.
+_BELL_SHARE = 0.4
+# Ratios of the rows in neighbouring bands.
+_CLEAR_OF_AN_EDGE, _LOPSIDED = 4, 5
+
+
+class Mixture(NamedTuple):
+    params: Any
+    trial: Value
+    sigma: Value
+    clutter: Value
+    """The background's density over the peak of the inliers'."""
+    refused: Value = False
+    """Whether the model's constraint stopped it."""
+
+
+def fit_mixture(ladder: Ladder, best: Leaders, significant: Value) -> Mixture:
+    xp, typical = ladder.sampler.xp, ladder.sampler.job.components**0.5
+    notes, (*nearest, median) = best.surprising.choice, best.nearest.choice
+    clutter = 0.6 * notes.expected / at_least(xp, notes.excess, 1.0)
+    by_chance = Mixture(notes.params, notes.trial, notes.radius / (typical + 0.5), clutter)
+    by_median = Mixture(*nearest, median / typical, 0.05)  # type: ignore[call-arg]
+    floor = xp.maximum(
+        ladder.rounding / 4, xp.where(best.is_exact, 0.0, _LEAST_NOISE * ladder.step)
+    )
+
+    def attempt(state: tuple[Mixture, Mixture, Value]) -> Any:
+        start, kept, is_first = state
+        found = _settled(ladder, start._replace(sigma=xp.maximum(start.sigma, floor)), floor)
+        kept = either(xp, is_first | (_SHARPER * found.sigma < kept.sigma), found, kept)
+        # Outliers close to the shape can make a wide band more surprising than its own sharp core.
+        return (by_median, kept, False), is_first & significant & (
+            2 * by_median.sigma < found.sigma
+        )
+
+    start = either(xp, significant, by_chance, by_median)
+    return xp.repeat(attempt, (start, start, True))[1]  # type: ignore[no-any-return]
+
+
+def _shell(components: int) -> tuple[float, float]:
+    inner = components**0.5 + _SHELL_STARTS
+    return inner, inner * _SHELL_RATIO ** (1 / components**0.5)
+
+
+def _expect(ladder: Ladder, mixture: Mixture) -> tuple[Column, Column, Column]:
+    """Each row's squared residual in sigmas, whether it counts at all, and its share in the fit."""
+    xp, job, evidence = ladder.sampler.xp, ladder.sampler.job, ladder.sampler.evidence
+    square, outer = (
+        squares(xp, job.model, mixture.params, evidence, mixture.sigma),
+        _shell(job.components)[1],
+    )
+    density = xp.exp(-0.5 * xp.where(square < outer**2, square, outer**2))
+    share = density / (density + mixture.clutter)
+    counts = all_of([square < outer**2, share > _NEGLIGIBLE, evidence.used])
+    return square, counts, select(xp, counts, share)
+
+
+def _settled(ladder: Ladder, start: Mixture, floor: Value) -> Mixture:
+    xp, job, (data, weights, used) = ladder.sampler.xp, ladder.sampler.job, ladder.sampler.evidence
+    (inner, outer), components = _shell(job.components), job.components
+    volume = ball_volume(components) * (outer**components - inner**components)
+
+    def step(state: tuple[Mixture, Value]) -> Any:
+        (old, steps), (square, counts, shares) = state, _expect(ladder, state[0])
+        # The threshold is on unweighted residuals, so the weights count only in the fit.
+        selection = Selection(shares if weights is None else select(xp, counts, shares * weights))
+        fitted = fit_problem(xp, job, data, selection, old.params, True)
+        inliers = total(xp, shares)
+        spare = components * at_least(xp, inliers - job.size, 1.0)
+        sigma = xp.maximum(
+            old.sigma * xp.sqrt(total(xp, select(xp, counts, shares * square)) / spare), floor
+        )
+        in_shell = count(xp, all_of([square > inner**2, square < outer**2, used]))
+        clutter = (
+            (in_shell + 0.5) / at_least(xp, inliers, 1.0) * (math.tau ** (components / 2) / volume)
+        )
+        failed, moves = has_no_answer(fitted.status), xp.abs(sigma - old.sigma) > _SETTLED * sigma
+        stopped = old._replace(refused=fitted.status == Status.NO_SOLUTION)
+        new = either(xp, failed, stopped, Mixture(fitted.params, old.trial, sigma, clutter))
+        return (new, steps + 1), ~failed & moves & (steps + 1 < _MOST_STEPS)
+
+    return xp.repeat(step, (start, 0))[0]  # type: ignore[no-any-return]
+
+
+def choose_threshold(ladder: Ladder, mixture: Mixture, heaviest: Value | None) -> tuple[Any, Value]:
+    """The params that its refits end on, and the threshold."""
+    sampler = ladder.sampler
+    xp, job, every = sampler.xp, sampler.job, sampler.first(sampler.voters.total)
+    typical, floor = job.components**0.5, xp.maximum(ladder.rounding, 0.5 * ladder.step)
+
+    def attempt(state: Any) -> Any:
+        beyond, least, kept = state
+        scale = Scale(xp.maximum((typical + beyond) * mixture.sigma, floor), heaviest)
+        params = refit(xp, job, mixture.params, every, scale, True, roughly=True).params
+        before, counts, shares = _expect(ladder, mixture)
+        after = squares(xp, job.model, params, every, mixture.sigma)
+        # No other threshold would be any tighter.
+        drift = xp.where(
+            scale.threshold > floor, total(xp, select(xp, counts, shares * (after - before))), 0.0
+        )
+        least, kept = either(
+            xp,
+            (drift < least) | (least == xp.inf),
+            (drift, (params, scale.threshold)),
+            (least, kept),
+        )
+        narrower = beyond * _NARROWING
+        return (narrower, least, kept), (least > _DRIFT * job.size * job.components) & (
+            narrower > _NARROWEST
+        )
+
+    return xp.repeat(attempt, (_WIDEST, xp.inf, (mixture.params, xp.nan)))[2]  # type: ignore[no-any-return]
+
+
+def is_bell_shaped(ladder: Ladder, mixture: Mixture) -> Value:
+    """Whether many rows have residuals as symmetric as a Gaussian's, and less flat than a box's."""
+    xp, job, evidence = ladder.sampler.xp, ladder.sampler.job, ladder.sampler.evidence
+    inliers = within(xp, job.model, mixture.params, evidence, 3 * mixture.sigma)
+    z = select(
+        xp, inliers, job.model.residual(xp, mixture.params, evidence.data) * (1.0 / mixture.sigma)
+    )
+    size = xp.astype(count(xp, inliers), z.dtype)
+    mean = total(xp, z) / size
+    z = select(xp, inliers, z - mean)
+    second, third, fourth = (
+        total(xp, each) / size for each in (z * z, z * z * z, (z * z) * (z * z))
+    )
+    # Each bound lies three standard errors from a Gaussian's skewness, or from a box's kurtosis.
+    is_even = xp.abs(third) < (0.1 + 3 * xp.sqrt(3.0 / size)) * second * xp.sqrt(second)
+    is_peaked = fourth > at_least(xp, 1.8 + 3.6 / xp.sqrt(size), 2.1) * second * second
+    is_many = size >= _BELL_SHARE * ladder.sampler.rows
+    is_bell = is_even & is_peaked & ~is_an_edge(ladder, mixture.params, 3 * mixture.sigma)
+    # Two or three levels of rounded data have no shape to judge.
+    return is_many & (is_bell | (mixture.sigma < _SHAPELESS * ladder.step))
+
+
+def is_an_edge(ladder: Ladder, params: Any, threshold: Value) -> Value:
+    """Whether the shape only lies along the dense edge of skewed clutter.
+
+    The band beside it is then nearly as full as its own on one side, and far emptier on the other.
+    """
+    xp, job, (data, _, used) = ladder.sampler.xp, ladder.sampler.job, ladder.sampler.evidence
+    if job.components > 1:
+        return xp.lift(False)
+    (error,) = job.model.errors(xp, params, data)
+    below, inside, above = (
+        count(xp, all_of([xp.abs(error - side * threshold) <= threshold, used]))
+        for side in (-2, 0, 2)
+    )
+    full, empty = xp.maximum(below, above), xp.minimum(below, above)
+    return (_CLEAR_OF_AN_EDGE * full > inside) & (full > _LOPSIDED * (empty + 1))

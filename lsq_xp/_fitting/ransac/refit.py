@@ -1,0 +1,84 @@
+"""Refit a shape to its inliers."""
+
+from typing import Any, NamedTuple
+
+from ..._arrays.aliases import Namespace
+from ..._arrays.status import Status, first_status, has_no_answer
+from ..._kernels import Value
+from ..._kernels.rows import Selection, count, either
+from ..._linalg.implicit import without_spread
+from ..least_squares import fit_problem
+from ..sampling import Evidence, Job
+from .scoring import Scale, classify, reciprocal, tally, within
+
+# Real scans take 20 to 65.
+MAX_REFITS = 100
+# A refit never lowers the gain. It has settled once it adds less than this part of it.
+_SETTLED = 1e-6
+# A shape through a few noisy rows misses many of its inliers, so its first refit reaches so far.
+_WIDEST = 16.0
+
+
+def optimise_locally(
+    xp: Namespace, job: Job, params: Any, evidence: Evidence, threshold: Value
+) -> Any:
+    """A few rough refits, as the threshold halves down to its own size."""
+
+    def step(state: tuple[Any, Value]) -> Any:
+        old, widening = state
+        inliers = within(xp, job.model, old, evidence, threshold * widening)
+        new = fit_problem(xp, job, evidence.data, Selection(evidence.weights, inliers), old, True)
+        return (either(xp, has_no_answer(new.status), old, new.params), widening / 2), widening > 1
+
+    return xp.repeat(step, (params, _WIDEST))[0]
+
+
+class Refitted(NamedTuple):
+    params: Any
+    status: Value
+    is_fit: Value
+    """False if the last refit was rejected, so that the params are not that of the inliers."""
+    is_unsettled: Value
+    refits: Value
+
+
+def refit(
+    xp: Namespace,
+    job: Job,
+    params: Any,
+    evidence: Evidence,
+    scale: Scale,
+    wanted: Value,
+    roughly: bool = False,
+) -> Refitted:
+    """Until the inliers stop changing. Unless `roughly`, the params must have room for a spread."""
+    model, data = job.model, evidence.data
+
+    def judged(params: Any) -> tuple[Any, Value]:
+        residual, inliers = classify(xp, model, params, evidence, scale.threshold)
+        ratio = residual * reciprocal(xp, scale.threshold)
+        return inliers, tally(xp, ratio * ratio, inliers, evidence, scale)[0]
+
+    def step(old: Refitted) -> tuple[Refitted, Value]:
+        (before, gained), near = judged(old.params), without_spread(old.params)
+        fitted = fit_problem(xp, job, data, Selection(evidence.weights, before), near, roughly)
+        admitted = xp.lift(model.admits(xp, fitted.params, data, before, scale.threshold))
+        inliers, gain = judged(fitted.params)
+        changes = (count(xp, inliers ^ before) > 0) & (gain - gained > _SETTLED * gain)
+        new = Refitted(fitted.params, fitted.status, True, changes, old.refits + 1)
+        # A refit that breaks the model's constraint is rejected: the shape before it stands.
+        status = first_status(
+            xp,
+            (~has_no_answer(old.status), old.status),
+            (fitted.status == Status.DEGENERATE, Status.DEGENERATE),
+            (
+                has_no_answer(fitted.status) & (fitted.status != Status.NO_SOLUTION),
+                Status.NO_SOLUTION,
+            ),
+        )
+        rejected = old._replace(status=status, is_fit=False, is_unsettled=False)
+        new = either(xp, has_no_answer(fitted.status) | ~admitted, rejected, new)
+        return new, new.is_unsettled & (new.refits < MAX_REFITS)
+
+    # The sample's own shape is no answer, until a refit confirms that its inliers define one.
+    return xp.repeat(step, Refitted(params, Status.NO_SOLUTION, False, False, 0), wanted)  # type: ignore[no-any-return]

@@ -1,0 +1,59 @@
+"""How well a shape fits some rows, by the truncated square (MSAC; Torr and Zisserman, 2000).
+
+A row within the threshold gains ``weight * (1 - (residual / threshold)^2)``, and others nothing.
+"""
+
+from typing import Any, NamedTuple
+
+from ..._arrays.aliases import Namespace
+from ..._kernels import Column, Value, rounds_like_eager
+from ..._kernels.rows import all_of, at_least, dot, select, total
+from ..sampling import Evidence
+
+
+class Scale(NamedTuple):
+    threshold: Value
+    heaviest: Value | None
+    """Gains are in units of this weight, so that no row gains more than 1."""
+
+
+def reciprocal(xp: Namespace, value: Value) -> Value:
+    return 1.0 / at_least(xp, value, float(xp.finfo(value.dtype).smallest_normal))
+
+
+def squares(xp: Namespace, model: Any, params: Any, evidence: Evidence, unit: Value) -> Column:
+    """Of the residuals in that unit. Their components save a square root."""
+    ratios = [error * reciprocal(xp, unit) for error in model.errors(xp, params, evidence.data)]
+    return dot(ratios, ratios)
+
+
+def within(xp: Namespace, model: Any, params: Any, evidence: Evidence, threshold: Value) -> Column:
+    """The inliers, but for rounding."""
+    return all_of([squares(xp, model, params, evidence, threshold) <= 1.0, evidence.used])
+
+
+def tally(
+    xp: Namespace, square: Column, inliers: Column, evidence: Evidence, scale: Scale
+) -> tuple[Value, Value]:
+    """The gain, and the support: the weight of the inliers."""
+    gain, vote = 1.0 - square, xp.ones_like(square)
+    if evidence.weights is not None:
+        vote = evidence.weights * reciprocal(xp, scale.heaviest)
+        gain = gain * vote
+    return total(xp, select(xp, inliers, gain)), total(xp, select(xp, inliers, vote))
+
+
+def score(
+    xp: Namespace, model: Any, params: Any, evidence: Evidence, scale: Scale
+) -> tuple[Value, Value]:
+    square = squares(xp, model, params, evidence, scale.threshold)
+    return tally(xp, square, all_of([square <= 1.0, evidence.used]), evidence, scale)
+
+
+@rounds_like_eager
+def classify(
+    xp: Namespace, model: Any, params: Any, evidence: Evidence, threshold: Value
+) -> tuple[Column, Column]:
+    """The residuals exactly as ``params.residuals`` has them, and the inliers."""
+    residual = model.residual(xp, params, evidence.data)
+    return residual, all_of([xp.abs(residual) <= threshold, evidence.used])

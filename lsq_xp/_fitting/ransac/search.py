@@ -1,0 +1,98 @@
+"""Try shapes through random samples, until a problem has probably seen a clean one."""
+
+import zlib
+from collections.abc import Callable
+from math import log1p
+from typing import Any, NamedTuple
+
+from ..._arrays.aliases import Namespace
+from ..._kernels import Entry, Number, Value
+from ..._kernels.rows import all_of
+from ..._linalg.frame import rows_of
+from ..sampling import Sampler, is_shape
+from .box import Box
+
+_FIRST_ROUND, _LARGEST_ROUND = 16, 256
+
+
+class Budget(NamedTuple):
+    """In a kernel, these are values."""
+
+    doubt: Any
+    """The logarithm of the chance, at most, of never drawing a clean sample."""
+    max_trials: Any
+    key: Any
+
+    @classmethod
+    def of(cls, confidence: float, max_trials: int, seed: int) -> "Budget":
+        return cls(Number(log1p(-confidence)), Number(max_trials), _key(seed))
+
+    def next(self) -> "Budget":
+        """For another search, with samples of its own."""
+        return self._replace(key=_key(self.key.value + 2**31))
+
+
+def _key(seed: int) -> Number:
+    return Number(zlib.crc32(hex(seed).encode()) >> 1)
+
+
+class Progress(NamedTuple):
+    best: Any
+    trials: Value = 0
+    counted: Value = 0
+    """The trials whose samples were not degenerate."""
+    needed: Value = float("inf")
+
+    @property
+    def has_enough(self) -> Value:
+        return self.counted >= self.needed
+
+
+def search(
+    sampler: Sampler,
+    box: Box,
+    rate: Callable[[Any, Any, Any, Value, Value], tuple[Entry, ...]],
+    absorb: Callable[[Progress, list[Entry]], Progress],
+    progress: Progress,
+    limit: Value,
+    enter: Value,
+) -> Progress:
+    """Play rounds of trials, each as long as all before it, up to the `limit`.
+
+    ``rate(best, params, sample, trial, is_usable)`` makes a shape's entries, and `absorb` takes in
+    a round's winners.
+    """
+    xp = sampler.xp
+
+    def play(old: Progress) -> tuple[Progress, Value]:
+        missing = xp.astype(xp.minimum(old.needed - old.counted + 1, _LARGEST_ROUND), xp.int32)
+        size = xp.minimum(
+            xp.maximum(xp.minimum(old.trials, missing), _FIRST_ROUND), limit - old.trials
+        )
+
+        def attempt(k: Value) -> tuple[Any, ...]:
+            def rate_shape(params: Any, sample: Any) -> tuple[Entry, ...]:
+                near = (~box.is_remote(xp, row) for row in rows_of(sample))
+                return rate(
+                    old.best, params, sample, old.trials + k, all_of([is_shape(xp, params), *near])
+                )
+
+            return sampler.best_shape(old.trials + k, rate_shape)
+
+        *winners, counted = xp.best_of(attempt, size)
+        new = absorb(old._replace(trials=old.trials + size, counted=old.counted + counted), winners)
+        return new, ~new.has_enough & (new.trials < limit)
+
+    return xp.repeat(play, progress, enter)  # type: ignore[no-any-return]
+
+
+def trials_needed(xp: Namespace, inliers: Value, rows: Value, size: int, doubt: Value) -> Value:
+    """For a sample of inliers alone to come up, drawn without replacement."""
+    clean = xp.ones_like(inliers)
+    for drawn in range(size):
+        share = (inliers - drawn) / (rows - drawn)
+        clean = clean * xp.where(inliers > drawn, xp.where(inliers < rows, share, 1.0), 0.0)
+    # A small chance would vanish from 1 - clean.
+    log = xp.where(clean < 0.01, -clean * (1.0 + clean * (0.5 + clean / 3)), xp.log(1.0 - clean))
+    needed = xp.where(clean > 0, doubt / log, xp.inf)
+    return xp.where(needed < 1, 1.0, needed)

@@ -1,0 +1,88 @@
+"""Whether chance explains a shape's support (a-contrario testing; Moisan and Stival, 2004)."""
+
+import math
+from typing import Any
+
+from ..._arrays.aliases import Namespace
+from ..._kernels import Value
+from ..._kernels.quantiles import order_statistics
+from ..._kernels.rows import all_of, at_least, count, first_best
+from ..sampling import Sampler, through
+from .box import Box
+
+# The share of searches among random rows that may end with a shape that passes.
+FALSE_ALARMS = 0.01
+# Clutter is never quite even, and among many rows any unevenness would be significant.
+_UNEVEN = 1.15
+# A shape needs no test if this share of the rows beyond its sample agree with it.
+_NEARLY_ALL = 0.75
+_FEWEST_IN_A_SHELL = 16
+# So many of a sample's rows are looked at for a crowd.
+_MOST_CENTRES = 8
+
+
+def surprise(xp: Namespace, hits: Value, tries: Value, chance: Value) -> Value:
+    """Chernoff's bound on minus the logarithm of the chance of so many hits."""
+    tiny = float(xp.finfo(chance.dtype).smallest_normal)
+    inside, chance = hits / at_least(xp, tries, 1.0), at_least(xp, chance, tiny**0.5)
+    outside = at_least(xp, 1.0 - inside, tiny)
+    gain = inside * (xp.log(inside) - xp.log(chance)) + outside * (
+        xp.log(outside) - xp.log(1.0 - chance)
+    )
+    return xp.where(inside > chance, tries * gain, 0.0)
+
+
+def beats_chance(sampler: Sampler, box: Box, params: Any, threshold: Value, trials: Value) -> Value:
+    """For a given threshold. The support must stand out from the data's box, or from its surround.
+
+    The box cannot show a level shape that fills it, nor the surround one whose noise fills that.
+    """
+    xp, job, (data, _, used) = sampler.xp, sampler.job, sampler.evidence
+    size = xp.abs(job.model.residual(xp, params, data))
+    size = xp.where(size < xp.inf, size, xp.inf)
+    inliers = count(xp, all_of([size <= threshold, used]))
+    hits, free = (xp.astype(each - job.size, size.dtype) for each in (inliers, sampler.rows))
+    subsets = math.prod([(free + k) / k for k in range(1, min(job.size, 8) + 1)], start=1.0)
+    bar = xp.log(xp.minimum(xp.astype(trials, size.dtype), subsets) / FALSE_ALARMS)
+
+    def stands_out(tries: Value, radius: Value) -> Value:
+        chance = _UNEVEN * (threshold / radius) ** job.components
+        # The bound leaves out this factor of the true chance (Bahadur and Rao, 1960).
+        factor = xp.sqrt(1.0 + math.tau * hits * (1.0 - hits / tries)) * (
+            1.0 - chance * tries / hits
+        )
+        found = surprise(xp, hits, tries, chance)
+        return (found > 0) & (found + xp.log(at_least(xp, factor, 1.0)) > bar)
+
+    def in_its_surround() -> Value:
+        shell = xp.minimum(
+            xp.maximum(2 * inliers, _FEWEST_IN_A_SHELL), (sampler.rows - inliers - 1) >> 1
+        )
+        (radius,) = order_statistics(xp, [(size, inliers + shell)], used, shell >> 3)
+        tries = xp.astype(count(xp, all_of([size < radius, used])) - job.size, size.dtype)
+        return stands_out(tries, radius)
+
+    is_plain = (hits >= _NEARLY_ALL * free) | stands_out(free, box.radius(xp, job))
+    return xp.when(~is_plain & (hits > 0), in_its_surround, is_plain)
+
+
+def most_in_a_crowd(size: int) -> int:
+    """So many rows of a crowd keep their votes. Replicates at a few places still make a shape."""
+    return 2 * size
+
+
+def find_crowd(sampler: Sampler, inliers: Value, trial: Value, threshold: Value) -> Value:
+    """The row of the winner's sample that much of its support only repeats, or else -1."""
+    xp, job, data = sampler.xp, sampler.job, sampler.voters.data
+    picks = sampler.picks(trial, _MOST_CENTRES)
+    crowds = [
+        count(xp, inliers & job.model.crowds(xp, data, xp.row(data, x), threshold)) for x in picks
+    ]
+    crowd, pick = first_best(xp, crowds, [list(pair) for pair in zip(crowds, picks, strict=True)])
+    support, most = count(xp, inliers), most_in_a_crowd(job.size)
+    is_crowd = (crowd > most) & (crowd * most >= support) & (support < sampler.rows)
+    if job.size == 1 or job.solver.needs_start:
+        # Repeats are evidence for a model that a single row defines.
+        sample = tuple([each] * job.size for each in xp.row(data, pick))
+        is_crowd = is_crowd & ~through(xp, job, sample)[0].counts
+    return xp.where(is_crowd, pick, -1)

@@ -1,0 +1,140 @@
+"""The public call that fits a model to the rows that agree with it."""
+
+from typing import Any, Literal, NamedTuple, Self
+
+from ..._arrays.aliases import Array, ArrayLike
+from ..._arrays.checks import check_fraction, check_integer
+from ..._arrays.display import describe_result
+from ..._arrays.lazy import with_dask
+from ..._arrays.libraries import all_true, quietly
+from ..._arrays.status import Status, check_status
+from ..._arrays.tracing import traceable
+from ..._engine import Engine, Recipe, Rows, planned
+from ..._kernels import Number
+from ..._models.model import Model
+from ..call import FitCall, ModelPlanner
+from ..chunked import over_batch
+from ..gradients import as_fit_to
+from ..sampling import Job
+from .consensus import GIVEN_BITS, Consensus, find_consensus, search_and_settle
+from .search import Budget
+
+# Even the shortest search costs about this many plain fits.
+PASSES = 8
+
+
+class RansacResult(NamedTuple):
+    """What `ransac` returns."""
+
+    params: Any
+    """The shape, refitted to its inliers."""
+    inliers: Array
+    """``(..., N)``: the rows in use with ``abs(params.residuals(*data)) <= threshold``."""
+    threshold: Array
+    rss: Array
+    """The weighted sum of the inliers' squared residuals."""
+    n_inliers: Array
+    trials: Array
+    """The number of samples that were drawn for this problem."""
+    status: Array
+    """A `Status` for each problem."""
+
+    @property
+    @traceable
+    def ok(self) -> Array:
+        """Whether each problem's status is ``OK``."""
+        return self.status == Status.OK
+
+    def check(self) -> Self:
+        """Return this result, or raise `FitError` if any problem is not ``OK``."""
+        check_status(self.status)
+        return self
+
+    def __repr__(self) -> str:
+        return describe_result(self)
+
+
+class _Planner(ModelPlanner):
+    def recipe(
+        self, engine: Engine, model: Model, /, *data: Array, threshold: Any = None, **options: Any
+    ) -> Recipe | None:
+        job, budget = Job.of(model, data)._replace(model=model.bound()), checked_budget(**options)
+        if not isinstance(threshold, float | int) or not job.solver.is_narrow:
+            return None
+        arguments = job, Rows(data), Number(float(threshold)), budget
+        return Recipe(search_and_settle, arguments, most_rows=2**GIVEN_BITS, finish=_unless_crowded)
+
+
+def _unless_crowded(found: Consensus) -> RansacResult | None:
+    is_clear = all_true(found.crowd < 0) if found.crowd.ndim else int(found.crowd) < 0
+    return RansacResult._make(found[:-2]) if is_clear else None
+
+
+@traceable
+@planned(_Planner())
+@with_dask(over_batch)
+def ransac(
+    model: Model,
+    /,
+    *data: ArrayLike,
+    weights: ArrayLike | None = None,
+    where: ArrayLike | None = None,
+    nan_policy: Literal["propagate", "omit"] = "propagate",
+    threshold: ArrayLike | None = None,
+    confidence: float = 0.999,
+    max_trials: int = 10_000,
+    seed: int = 0,
+) -> RansacResult:
+    """Fit a model despite outliers, for each problem of a batch.
+
+    Shapes through random minimal samples are scored by their truncated squared residuals. The
+    promising ones are optimised locally, and the winner is refitted to its inliers until those stop
+    changing.
+
+    Parameters
+    ----------
+    model, *data, weights, where, nan_policy
+        As for `fit`. Weights count in the score and in the refit, but not in the sampling.
+    threshold : scalar or array, shape (...), optional
+        The largest residual of an inlier: about three standard deviations of the noise. By default
+        it is estimated for each problem. Support that chance explains is ``LOW_CONFIDENCE``.
+    confidence : float
+        A problem stops once a sample of inliers alone has come up with this probability.
+    max_trials : int
+        A problem that needs more samples gets the best so far, and ``LOW_CONFIDENCE``.
+    seed : int
+        The same seed draws the same samples in every array library.
+
+    Returns
+    -------
+    RansacResult
+        ``params``, ``inliers``, ``threshold``, ``rss``, ``n_inliers``, ``trials`` and ``status``.
+
+    Examples
+    --------
+    >>> import lsq_xp as lx
+    >>> found = lx.ransac(lx.Polynomial(1), [0, 1, 2, 3, 4], [1, 3, 50, 7, 9], threshold=0.5)
+    >>> found.params.coef, found.inliers
+    (array([1., 2.]), array([ True,  True, False,  True,  True]))
+    """
+    budget = checked_budget(confidence, max_trials, seed)
+    extras = {"weights": weights, "where": where, "threshold": threshold}
+    with quietly():
+        call = FitCall.open(model, data, extras, nan_policy, passes=PASSES)
+        found = call.solve(
+            find_consensus, call.model, call.data, call.selection, call.threshold, budget
+        )
+        if call.wants_gradients:
+            found = as_fit_to(call, found.inliers & found.is_fit[:, None], found)
+        result: RansacResult = call.close(
+            RansacResult(*found._replace(inliers=found.inliers[:, : call.rows])[:-2])
+        )
+        return result
+
+
+def checked_budget(confidence: float = 0.999, max_trials: int = 10_000, seed: int = 0) -> Budget:
+    return Budget.of(
+        check_fraction("confidence", confidence),
+        check_integer("max_trials", max_trials, 1, 2**31 - 1),
+        check_integer("seed", seed, 0),
+    )

@@ -1,0 +1,138 @@
+"""Draw a problem's minimal samples, and find the shapes through them (column form)."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from .._arrays.aliases import Array, Namespace
+from .._arrays.status import Status
+from .._engine import Engine, Rows
+from .._kernels import Column, Entry, Value
+from .._kernels.dual import each_leaf
+from .._kernels.random import draw, draw_many, one_from_each_stratum, random_integer
+from .._kernels.rows import Selection, all_of, count, either
+from .._linalg.frame import Data
+from .._linalg.implicit import without_spread
+from .._solvers.solver import Fitted, Proposed, Solver
+from .voters import Voters
+
+# A longer sample stays in columns, and goes to the solver.
+_LONGEST_IN_VALUES = 32
+
+
+class Job(NamedTuple):
+    """What is known about a model before it meets a kernel."""
+
+    model: Any
+    solver: Solver
+    size: int
+    """Of a sample."""
+    components: int
+
+    @classmethod
+    def of(cls, model: Any, data: Data) -> "Job":
+        return cls(model, model.solver(data), model.sample_size(data), model.components(data))
+
+
+class Evidence(NamedTuple):
+    """Some of a problem's rows."""
+
+    data: Data
+    weights: Column | None
+    used: Column | None
+
+
+@dataclass
+class Sampler:
+    xp: Namespace
+    job: Job
+    voters: Voters
+    key: Value
+
+    @cached_property
+    def rows(self) -> Value:
+        """How many have a vote."""
+        xp, given = self.xp, self.voters.count
+        return count(xp, xp.row_numbers() >= 0) if given is None else given
+
+    def first(self, rows: Value | None) -> Evidence:
+        used = None if rows is None else self.xp.row_numbers() < rows
+        return Evidence(self.voters.data, self.voters.weights, used)
+
+    @cached_property
+    def evidence(self) -> Evidence:
+        return self.first(self.voters.count)
+
+    def preview(self, bits: int) -> Evidence:
+        """At most 2^bits of the voters."""
+        xp, numbers = self.xp, self.xp.row_numbers(2**bits)
+        picks = one_from_each_stratum(xp, self.key, numbers, self.rows, bits)
+        used = None if self.voters.count is None else numbers < self.rows
+        return Evidence(*xp.row(self.voters[:2], picks), used)  # type: ignore[call-arg]
+
+    def picks(self, trial: Value, most: int) -> list[Value]:
+        """The numbers of a sample's first rows."""
+        return draw(self.xp, self.key, trial, self.rows, self.job.size, min(self.job.size, most))
+
+    def shapes(self, trial: Value) -> tuple[list[Proposed], Data]:
+        """Those through a trial's sample, and that sample. A long one is cut short."""
+        xp, job = self.xp, self.job
+        rows = [xp.row(self.voters.data, pick) for pick in self.picks(trial, _LONGEST_IN_VALUES)]
+        sample = tuple(map(list, zip(*rows, strict=True)))
+        found = through(xp, job, sample) if job.size <= _LONGEST_IN_VALUES else []
+        if not found:
+            numbers = random_integer(self.key, trial, xp.row_numbers(job.size))
+            columns = xp.row(self.voters.data, xp.in_matrix_form(_draw_many, numbers, self.rows))
+            fitted = solver_of(job).fit(xp, columns, Selection(), roughly=True)
+            found = [Proposed(fitted.params, fitted.status == Status.OK)]
+        # A shape that breaks the model's constraint is NaN, but its sample counts.
+        fits = (job.model.constrain(xp, Fitted(params, 0.0, 0, 0)) for params, _ in found)
+        return [
+            old._replace(params=new.params) for old, new in zip(found, fits, strict=True)
+        ], sample
+
+    def best_shape(
+        self, trial: Value, rate: Callable[[Any, Data], tuple[Entry, ...]]
+    ) -> tuple[Any, ...]:
+        """``rate(params, sample)`` for the best of a trial's shapes, and whether it counts."""
+        xp, (shapes, sample) = self.xp, self.shapes(trial)
+        if len(shapes) == 1:
+            return *rate(shapes[0].params, sample), shapes[0].counts
+
+        def attempt(k: Value) -> tuple[Any, ...]:
+            chosen = shapes[0]
+            for j, shape in enumerate(shapes[1:], 1):
+                chosen = either(xp, k == j, shape, chosen)
+            return *rate(chosen.params, sample), chosen.counts
+
+        *entries, counted = xp.best_of(attempt, len(shapes))
+        return *entries, counted > 0
+
+    @cached_property
+    def no_shape(self) -> Any:
+        return each_leaf(lambda _: self.xp.nan, self.shapes(self.xp.lift(0))[0][0].params)
+
+
+def solver_of(job: Job) -> Solver:
+    """A caller's model is fitted by a solver that holds it, along with its numbers."""
+    return job.model.solver(()) if job.solver.needs_start else job.solver
+
+
+def through(xp: Namespace, job: Job, sample: Data) -> list[Proposed]:
+    """By the model's own formula or else its solver's, if either has one."""
+    if (found := job.model.through(xp, *sample)) is NotImplemented:
+        proposed = job.solver.through(xp, sample)
+        return [proposed] if proposed else []
+    shapes = map(without_spread, found if isinstance(found, list) else [found])
+    return [Proposed(params, is_shape(xp, params)) for params in shapes]
+
+
+def is_shape(xp: Namespace, params: Any) -> Value:
+    leaves: list[Any] = []
+    each_leaf(leaves.append, params)
+    return all_of(xp.isfinite(leaf) for leaf in leaves if not isinstance(leaf, float))
+
+
+def _draw_many(engine: Engine, numbers: Array, rows: Array) -> Rows:
+    return Rows(draw_many(engine.xp, numbers, rows))

@@ -1,0 +1,155 @@
+"""Polynomials in one variable."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, ClassVar, NamedTuple
+
+from ..._arrays.aliases import Array, ArrayLike, Namespace
+from ..._arrays.checks import check_integer
+from ..._arrays.display import describe
+from ..._arrays.libraries import namespace_of, quietly
+from ..._arrays.tracing import traceable
+from ..._kernels import Column, Value
+from ..._kernels.rows import added
+from ..._linalg.frame import Data, Frame, scale_of
+from ..._solvers.linear import Regression
+from ..._solvers.solver import Solver
+from ..._solvers.uncertainty import Spread, covariance, root_rows, standard_errors
+from ..model import Model
+from ..params import anchored, evaluate
+from ..protocol import NUMBERS, Input
+
+# Far beyond any that float64 can resolve. The covariance grows with its square.
+MAX_DEGREE = 200
+
+
+class PolynomialParams(NamedTuple):
+    """A fitted `Polynomial`. Its fields are private: use the attributes and methods."""
+
+    terms: Any
+    origin: Any
+    shrink: Any
+    spread: Spread
+    anchor: Any
+
+    @property
+    @traceable
+    def coef(self) -> Array:
+        """``(..., degree + 1)``: the coefficients of 1, x, x^2 and so on.
+
+        Far from x = 0 they cancel badly when summed, which `predict` avoids.
+        """
+        xp = namespace_of(self.terms)
+        first, *rest = self._in_powers_of_x(
+            [self.terms[..., k : k + 1] for k in range(self.terms.shape[-1])]
+        )
+        return xp.concat([anchored(self, first, slice(1, 2)), *rest], axis=-1)
+
+    @property
+    @traceable
+    def cov(self) -> Array:
+        """The covariance of `coef`."""
+        return covariance(self._in_powers_of_x(root_rows(self.spread)))
+
+    @property
+    @traceable
+    def stderr(self) -> Array:
+        """The roots of the diagonal of `cov`."""
+        return standard_errors(self._in_powers_of_x(root_rows(self.spread)))
+
+    def _in_powers_of_x(self, terms: Sequence[Array]) -> list[Array]:
+        """Horner's rule, on polynomials in x."""
+        origin, shrink = anchored(self, self.origin, 0)[..., None], self.shrink[..., None]
+        coef = [terms[-1]]
+        with quietly():
+            for term in reversed(terms[:-1]):
+                coef = [term, *(each * shrink for each in coef)]
+                coef = [low - high * origin for low, high in pairwise(coef)] + coef[-1:]
+        return coef
+
+    @traceable
+    def predict(self, x: ArrayLike, /) -> Array:
+        """``(..., N)`` for x of that shape, and one value for each problem for a scalar."""
+        return evaluate(_predict, self, {"x": NUMBERS}, [x], predicts=slice(1, 2))
+
+    @traceable
+    def residuals(self, x: ArrayLike, y: ArrayLike, /) -> Array:
+        """y minus the prediction."""
+        return evaluate(_residual, self, Polynomial.inputs, [x, y])
+
+    def __repr__(self) -> str:
+        return describe(self, "coef")
+
+
+def _predict(xp: Namespace, params: PolynomialParams, data: Data) -> Column:
+    t = (data[0] - params.origin) * params.shrink
+    *lower, value = params.terms
+    for term in reversed(lower):
+        value = value * t + term
+    return value
+
+
+def _residual(xp: Namespace, params: PolynomialParams, data: Data) -> Column:
+    return data[1] - _predict(xp, params, data)
+
+
+def _shrink(xp: Namespace, frame: Frame) -> Value:
+    return 1.0 / scale_of(xp, frame.extents[0])
+
+
+class _Solver(Regression):
+    def columns(self, xp: Namespace, frame: Frame, data: Data) -> list[Column]:
+        t = (data[0] - frame.origins[0]) * _shrink(xp, frame)
+        powers = [xp.ones_like(t), t]
+        while len(powers) < self.size:
+            powers.append(powers[-1] * t)
+        return [*powers[: self.size], self.side(xp, frame, data[1])]
+
+    def params(
+        self, xp: Namespace, frame: Frame, x: list[list[Value]], spread: Spread
+    ) -> PolynomialParams:
+        terms = [x[0][0] + frame.origins[1], *x[0][1:]]
+        return PolynomialParams(terms, frame.origins[0], _shrink(xp, frame), spread, [])
+
+
+@dataclass(frozen=True)
+class Polynomial(Model):
+    """``y = coef[0] + coef[1] * x + ...``, for data ``x (..., N)`` and ``y (..., N)``.
+
+    It is fitted in a centred and scaled x, so years and timestamps can be passed as they are.
+
+    Parameters
+    ----------
+    degree : int
+        At most 200.
+
+    Examples
+    --------
+    >>> import lsq_xp as lx
+    >>> trend = lx.fit(lx.Polynomial(2), [2020, 2021, 2022, 2023], [0, 1, 4, 9])
+    >>> trend.params.predict([2024, 2025])
+    array([16., 25.])
+    """
+
+    degree: int
+    is_linear: ClassVar[bool] = True
+    inputs: ClassVar[dict[str, Input]] = {"x": NUMBERS, "y": NUMBERS}
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "degree", check_integer("degree", self.degree, 0, MAX_DEGREE))
+
+    def sample_size(self, data: Data) -> int:
+        return self.degree + 1
+
+    def solver(self, data: Data) -> Solver:
+        return _Solver(self.degree + 1, centred=True)
+
+    def freedom(self, params: Any) -> int:
+        return self.degree + 1
+
+    def moved(self, xp: Namespace, params: Any, move: list[Any]) -> Any:
+        return params._replace(terms=added(params.terms, move))
+
+    def residual(self, xp: Namespace, params: Any, data: Data) -> Column:
+        return _residual(xp, params, data)

@@ -1,0 +1,221 @@
+"""A straight line through points that have their own errors in both x and y."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+from ..._arrays.aliases import Array, ArrayLike, Namespace
+from ..._arrays.display import describe
+from ..._arrays.status import Status, first_status
+from ..._arrays.tracing import traceable
+from ..._kernels import Column, Value
+from ..._kernels.dual import constants
+from ..._kernels.rows import Selection, first_best, largest, length
+from ..._linalg.frame import Data, Frame, is_constant, weighted_sum
+from ..._solvers.marquardt import Marquardt, Minimum, Start, doubt
+from ..._solvers.solver import Solver, unless_failed
+from ..._solvers.uncertainty import (
+    Spread,
+    covariance,
+    root_of_pair,
+    root_rows,
+    standard_errors,
+    unknown,
+)
+from ..model import Model
+from ..params import anchored, evaluate
+from ..protocol import NUMBERS, Input
+
+# The rss can have several minima in the slope, so the start is the best of these directions.
+_ANGLES = [math.pi * (k + 0.5) / 16 for k in range(16)]
+
+
+class YorkParams(NamedTuple):
+    """A fitted `York`. Its fields are private: use the attributes and methods."""
+
+    rise: Any
+    level: Any
+    origin: Any
+    scale: Any
+    spread: Spread
+    anchor: Any
+
+    @property
+    def slope(self) -> Array:
+        return self.rise
+
+    @property
+    @traceable
+    def intercept(self) -> Array:
+        """The prediction at x = 0."""
+        return anchored(self, self.level, 1) - self.rise * anchored(self, self.origin, 0)
+
+    @property
+    @traceable
+    def cov(self) -> Array:
+        """The covariance of the intercept and the slope, from the sigmas as they were given."""
+        return covariance(self._root_rows())
+
+    @property
+    @traceable
+    def stderr(self) -> Array:
+        """The roots of the diagonal of `cov`."""
+        return standard_errors(self._root_rows())
+
+    def _root_rows(self) -> list[Array]:
+        level, slope = root_rows(self.spread)
+        return [level - anchored(self, self.origin, 0)[..., None] * slope, slope]
+
+    @traceable
+    def predict(self, x: ArrayLike, /) -> Array:
+        """``(..., N)`` for x of that shape, and one value for each problem for a scalar."""
+        return evaluate(_predict, self, {"x": NUMBERS}, [x], predicts=slice(1, 2))
+
+    @traceable
+    def residuals(
+        self, x: ArrayLike, y: ArrayLike, sigma_x: ArrayLike, sigma_y: ArrayLike, /
+    ) -> Array:
+        """y minus the prediction, over ``hypot(sigma_y, slope * sigma_x)``."""
+        return evaluate(_residual, self, York.inputs, [x, y, sigma_x, sigma_y])
+
+    def __repr__(self) -> str:
+        return describe(self, "intercept", "slope")
+
+
+def _predict(xp: Namespace, params: YorkParams, data: Data) -> Column:
+    return params.level + params.rise * (data[0] - params.origin)
+
+
+def _residual(xp: Namespace, params: YorkParams, data: Data) -> Column:
+    x, y, sigma_x, sigma_y = data
+    # In units of the data's size, the squares stay in range.
+    shrink = 1.0 / params.scale
+    across, up = sigma_x * (params.rise * shrink), sigma_y * shrink
+    gap = (y - params.level) - params.rise * (x - params.origin)
+    return gap * shrink / xp.sqrt(across * across + up * up)
+
+
+def _scales(xp: Namespace, frame: Frame) -> list[Value]:
+    """Of x and of y. A constant one goes by its sigmas."""
+    pairs = zip(frame.extents[:2], frame.highs[2:], strict=True)
+    return [
+        xp.where(is_constant(xp, extent), largest(xp, [sigma]), extent) for extent, sigma in pairs
+    ]
+
+
+def _sums_across(
+    xp: Namespace, frame: Frame, ways: list[Any], data: Data, selection: Selection
+) -> list[list[Value]]:
+    (x, y, sigma_x, sigma_y), total = data, weighted_sum(xp, frame, data, selection)
+    shrink_x, shrink_y = (1.0 / scale for scale in _scales(xp, frame))
+    x, y = (x - frame.origins[0]) * shrink_x, (y - frame.origins[1]) * shrink_y
+    across, up = sigma_x * shrink_x, sigma_y * shrink_y
+    sums = []
+    for a, b in ways:
+        weight, gap = 1.0 / (a * a * (across * across) + b * b * (up * up)), a * x + b * y
+        sums.append([total(weight), total(weight * gap), total(weight * gap * gap)])
+    return sums
+
+
+def _start(xp: Namespace, frame: Frame, ways: list[Any], sums: list[list[Value]]) -> Start:
+    scores = [moment / weight * moment - square for weight, moment, square in sums]
+    choices = [
+        [*map(xp.lift, way), -moment / weight, weight]
+        for way, (weight, moment, _) in zip(ways, sums, strict=True)
+    ]
+    *theta, weight = first_best(xp, scores, choices)
+    status = first_status(
+        xp,
+        # Some point has no error in either direction, and so an infinite weight.
+        ((frame.status == Status.OK) & ~xp.isfinite(weight), Status.INVALID_WEIGHTS),
+        (frame.status != Status.OK, frame.status),
+        (is_constant(xp, frame.extents[0]), Status.DEGENERATE),
+    )
+    return Start(theta, xp.sqrt(weight), (frame.origins[:2], _scales(xp, frame)), status)
+
+
+@dataclass(frozen=True)
+class _Solver(Marquardt):
+    """Theta is ``a x + b y + c = 0``, so that the line can turn through the vertical."""
+
+    homogeneous, fewest_rows, sigmas = True, 2, 2
+
+    def start(
+        self, xp: Namespace, frame: Frame, data: Data, selection: Selection, near: Any
+    ) -> Start:
+        ways = [(math.cos(angle), math.sin(angle)) for angle in _ANGLES]
+        if near:
+            width, height = _scales(xp, frame)
+            size = length(xp, [rise := near.rise * (width / height), xp.ones_like(rise)])
+            ways = [(-rise / size, 1.0 / size)]
+        return _start(xp, frame, ways, _sums_across(xp, frame, ways, data, selection))
+
+    def params(self, xp: Namespace, context: Any, theta: list[Any]) -> YorkParams:
+        (origin, level), (width, height) = context
+        a, b, c = theta
+        rise, level = -a / b * (height / width), level - c / b * height
+        return YorkParams(rise, level, origin, height, unknown(2), [])
+
+    def errors(self, xp: Namespace, params: Any, data: Data) -> list[Any]:
+        return [_residual(xp, params, data)]
+
+    def finish(self, xp: Namespace, frame: Frame, context: Any, minimum: Minimum) -> Any:
+        rise, level, origin, scale, _, _ = self.params(xp, constants(context), minimum.theta)
+        b = minimum.theta[1]
+        vertical = ~(xp.abs(b.value) > doubt(xp, b, minimum.resolution))
+        status = minimum.status_unless(xp, vertical, Status.NO_SOLUTION)
+        misfit, *values = unless_failed(xp, status, [minimum.misfit, rise.value, level.value])
+        spread = Spread(unless_failed(xp, status, root_of_pair(xp, level, rise)), 1.0)
+        return (
+            YorkParams(values[0], values[1], origin.value, scale.value, spread, []),
+            misfit * misfit,
+            status,
+        )
+
+
+@dataclass(frozen=True)
+class York(Model):
+    """``y = intercept + slope * x``, where both have errors of known, independent sizes.
+
+    The data is ``x, y, sigma_x, sigma_y``, each ``(..., N)``. The sigmas may be scalars, and one of
+    a point's two may be zero. They are taken as absolute: the rss is the chi-squared of the fit,
+    and `cov` is never scaled by it.
+
+    Examples
+    --------
+    >>> import lsq_xp as lx
+    >>> line = lx.fit(lx.York(), [0, 1, 2, 3], [0.1, 0.9, 2.1, 2.9], 0.1, 0.1).params
+    >>> print(f"{line.slope:.3f} +- {line.stderr[1]:.3f}")
+    0.963 +- 0.062
+    """
+
+    inputs: ClassVar[dict[str, Input]] = {
+        "x": NUMBERS,
+        "y": NUMBERS,
+        "sigma_x": Input(is_sigma=True),
+        "sigma_y": Input(is_sigma=True),
+    }
+
+    def sample_size(self, data: Data) -> int:
+        return 2
+
+    def through(self, xp: Namespace, *sample: Any) -> YorkParams:
+        x, y, _, sigma_y = sample
+        rise, scale = (y[1] - y[0]) / (x[1] - x[0]), largest(xp, [y[1] - y[0], *sigma_y])
+        return YorkParams(rise, y[0], x[0], scale, unknown(2), [])
+
+    def solver(self, data: Data) -> Solver:
+        return _Solver()
+
+    def extent(self, xp: Namespace, lower: Data, upper: Data, sides: Data) -> Value:
+        across, up = (2 * sides[k] / (lower[k + 2] + upper[k + 2]) for k in (0, 1))
+        return xp.where((across < up) | ~xp.isfinite(up), across, up) / 2**0.5
+
+    def freedom(self, params: Any) -> int:
+        return 2
+
+    def moved(self, xp: Namespace, params: Any, move: list[Any]) -> Any:
+        return params._replace(level=params.level + move[0], rise=params.rise + move[1])
+
+    def residual(self, xp: Namespace, params: Any, data: Data) -> Column:
+        return _residual(xp, params, data)

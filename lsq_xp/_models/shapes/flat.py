@@ -1,0 +1,41 @@
+"""What lines and planes share."""
+
+from typing import Any, ClassVar
+
+from ..._arrays.aliases import Namespace
+from ..._kernels import Value
+from ..._kernels.rows import added, dot
+from ..._linalg.frame import Data
+from ..model import Model
+from ..protocol import POINTS, Input
+
+
+def dimensions_of(data: Data) -> int:
+    dimensions = int(data[0].shape[2])
+    if dimensions < 2:
+        raise ValueError(
+            f"points has {dimensions} coordinates in each row; pass shape (..., N, d) with d >= 2."
+        )
+    return dimensions
+
+
+class FlatModel(Model):
+    """Its params have a unit vector `axis`, and the centroid as `point`."""
+
+    inputs: ClassVar[dict[str, Input]] = {"points": POINTS}
+
+    def freedom(self, params: Any) -> int:
+        return 2 * len(params.axis)
+
+    def moved(self, xp: Namespace, params: Any, move: list[Any]) -> Any:
+        d = len(params.axis)
+        axis = added(params.axis, move[:d])
+        shrink = 1.0 / xp.sqrt(dot(axis, axis))
+        return params._replace(axis=[x * shrink for x in axis], point=added(params.point, move[d:]))
+
+    def pulls(self, xp: Namespace, params: Any, data: Data) -> list[Any]:
+        """The rss does not say where in the shape the centroid lies."""
+        return [x - at for x, at in zip(data[0], params.point, strict=True)]
+
+    def gauge(self, params: Any) -> list[Value]:
+        return list(params.axis)

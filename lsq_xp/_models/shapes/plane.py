@@ -1,0 +1,180 @@
+"""Planes, and their counterparts in any number of dimensions."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from ..._arrays.aliases import Array, ArrayLike, Namespace
+from ..._arrays.checks import check_angle, check_direction
+from ..._arrays.display import describe
+from ..._arrays.libraries import namespace_of
+from ..._arrays.status import Status
+from ..._arrays.tracing import traceable
+from ..._kernels import Column, Number, Value, jacobi
+from ..._kernels.rows import dot, largest
+from ..._linalg.frame import Data
+from ..._linalg.principal import TIE
+from ..._solvers.principal import Flat
+from ..._solvers.solver import Fitted, Solver, only_if
+from ..params import anchored, evaluate
+from ..protocol import Bound
+from .flat import FlatModel, dimensions_of
+
+
+class PlaneParams(NamedTuple):
+    """A fitted `Plane`. Its fields are private: use the attributes and methods."""
+
+    axis: Any
+    point: Any
+    height: Any
+    anchor: Any
+
+    @property
+    def normal(self) -> Array:
+        """``(..., d)``: a unit vector."""
+        return self.axis
+
+    @property
+    def centroid(self) -> Array:
+        """``(..., d)``: the weighted mean of the points."""
+        return anchored(self, self.point, slice(None))
+
+    @property
+    @traceable
+    def offset(self) -> Array:
+        """The plane is ``normal @ p + offset = 0``."""
+        return self.height - namespace_of(self.axis).sum(self.axis * self.centroid, axis=-1)
+
+    @traceable
+    def residuals(self, points: ArrayLike, /) -> Array:
+        """The distance of each point from the plane, positive on the normal's side."""
+        return evaluate(_residual, self, Plane.inputs, [points], width=self.axis.shape[-1])
+
+    def __repr__(self) -> str:
+        return describe(self, "normal", "offset", "centroid")
+
+
+def _residual(xp: Namespace, params: PlaneParams, data: Data) -> Column:
+    terms = zip(params.axis, data[0], params.point, strict=True)
+    return sum((entry * (x - origin) for entry, x, origin in terms), params.height)
+
+
+def plane_through(xp: Namespace, sample: list[list[Value]]) -> PlaneParams:
+    first, *others = sample
+    edges = [[y - x for x, y in zip(first, point, strict=True)] for point in others]
+    shrinks = [1.0 / largest(xp, edge) for edge in edges]
+    normal = jacobi.cross([[x * s for x in edge] for s, edge in zip(shrinks, edges, strict=True)])
+    volume = xp.sqrt(dot(normal, normal))
+    (volume,) = only_if(xp, volume > TIE * float(xp.finfo(volume.dtype).eps), [volume])
+    return PlaneParams([entry / volume for entry in normal], first, 0.0, [])
+
+
+def _oriented(
+    xp: Namespace, params: PlaneParams, axis: Sequence[Value], sine: Value
+) -> tuple[PlaneParams, Value]:
+    """The normal on the side of the axis, or NaN, and whether it is too far from the axis."""
+    along = dot(params.axis, axis)
+    # The cosine of a small angle would round to 1.
+    across = [x - along * each for x, each in zip(params.axis, axis, strict=True)]
+    astray = xp.sqrt(dot(across, across)) > sine + 4 * float(xp.finfo(along.dtype).eps)
+    sign = xp.where(astray, xp.nan, xp.where(along < 0, -1.0, xp.ones_like(along)))
+    normal, point = [sign * x + 0.0 for x in params.axis], only_if(xp, ~astray, params.point)
+    return PlaneParams(normal, point, sign * params.height, []), astray
+
+
+class PlaneSolver(Flat):
+    @property
+    def reported(self) -> int:
+        return self.dimensions - 1
+
+    def params(
+        self,
+        xp: Namespace,
+        vector: list[Value],
+        origin: list[Value],
+        rest: list[Value],
+        scale: Value,
+    ) -> PlaneParams:
+        return PlaneParams(vector, origin, -dot(vector, rest), [])
+
+
+@dataclass(frozen=True)
+class Plane(FlatModel):
+    """The plane nearest to ``points (..., N, d)``, by perpendicular distance.
+
+    With d = 2 it is the line ``a x + b y + c = 0``.
+
+    Parameters
+    ----------
+    axis : sequence of d numbers, optional
+        The normal points this way. By default its first nearly largest component is positive.
+    max_angle : float, optional
+        The largest angle between the normal and `axis`, in radians. If the best plane lies
+        outside it, `fit` gives ``NO_SOLUTION``; `ransac` considers only planes inside it.
+
+    Examples
+    --------
+    >>> import lsq_xp as lx
+    >>> floor = lx.fit(lx.Plane(), [[0, 0, 2], [1, 0, 2], [0, 1, 2], [1, 1, 2]]).params
+    >>> floor.normal, float(floor.offset)
+    (array([0., 0., 1.]), -2.0)
+    """
+
+    axis: Sequence[float] | None = None
+    max_angle: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.axis is not None:
+            object.__setattr__(self, "axis", check_direction("axis", self.axis))
+        if self.max_angle is None:
+            return
+        if self.axis is None:
+            raise ValueError(
+                "max_angle is measured from an axis; pass an axis too, such as (0, 0, 1)."
+            )
+        object.__setattr__(self, "max_angle", check_angle("max_angle", self.max_angle))
+
+    def sample_size(self, data: Data) -> int:
+        dimensions = dimensions_of(data)
+        if self.axis is not None and len(self.axis) != dimensions:
+            raise ValueError(
+                f"axis is {self.axis}; pass an axis of {dimensions} numbers, as the points have."
+            )
+        return dimensions
+
+    def through(self, xp: Namespace, *sample: Any) -> Any:
+        return plane_through(xp, *sample) if len(sample[0]) <= jacobi.LARGEST else NotImplemented
+
+    def solver(self, data: Data) -> Solver:
+        return PlaneSolver(dimensions_of(data), True, dimensions_of(data))
+
+    def bound(self) -> Any:
+        if self.axis is None:
+            return self
+        sine = 1.0 if self.max_angle is None else math.sin(min(self.max_angle, math.pi / 2))
+        numbers = *(each / math.hypot(*self.axis) for each in self.axis), sine
+        return Bound(_Oriented(), tuple(map(Number, numbers)))
+
+    def residual(self, xp: Namespace, params: Any, data: Data) -> Column:
+        return _residual(xp, params, data)
+
+
+@dataclass(frozen=True)
+class _Oriented(Plane):
+    """A plane with an axis, as kernels take it."""
+
+    numbers: Sequence[Value] = field(default=(), compare=False)
+    """The unit axis, and the sine of the largest angle."""
+    is_constrained = True
+
+    def holding(self, numbers: Sequence[Value]) -> "_Oriented":
+        return _Oriented(numbers=numbers)
+
+    def constrain(self, xp: Namespace, fitted: Fitted) -> Fitted:
+        params, astray = _oriented(xp, fitted.params, self.numbers[:-1], self.numbers[-1])
+        rss, status = (
+            xp.where(astray, xp.nan, fitted.rss),
+            xp.where(astray, Status.NO_SOLUTION, fitted.status),
+        )
+        return Fitted(params, rss, fitted.n_used, status)

@@ -1,0 +1,1 @@
+"""Maps from one set of points to another."""

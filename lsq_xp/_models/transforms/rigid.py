@@ -1,0 +1,66 @@
+"""Rotations with a shift, and optionally a change of scale."""
+
+import math
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Any
+
+from ..._arrays.aliases import Namespace
+from ..._arrays.checks import check_flag
+from ..._kernels.rows import added
+from ..._linalg.frame import Data
+from ..._solvers.procrustes import Procrustes
+from ..._solvers.solver import Solver
+from .transform import Transform, TransformParams
+
+
+@dataclass(frozen=True)
+class Rigid(Transform):
+    """The rotation and shift that bring ``src (..., N, d)`` nearest to ``dst (..., N, d)``.
+
+    It never reflects.
+
+    Parameters
+    ----------
+    scale : bool
+        Also fit one positive factor of scale.
+
+    Examples
+    --------
+    >>> import lsq_xp as lx
+    >>> turn = lx.fit(lx.Rigid(), [[0, 0], [1, 0]], [[5, 5], [5, 6]]).params
+    >>> turn.transform([[2, 0]])
+    array([[5., 7.]])
+    """
+
+    scale: bool = False
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "scale", check_flag("scale", self.scale))
+
+    def sample_size(self, data: Data) -> int:
+        return self.components(data)
+
+    def solver(self, data: Data) -> Solver:
+        return Procrustes(self.components(data), self.scale, TransformParams)
+
+    def freedom(self, params: Any) -> int:
+        return math.comb(len(params.rows) + 1, 2) + self.scale
+
+    def moved(self, xp: Namespace, params: Any, move: list[Any]) -> Any:
+        d, rows = len(params.rows), [row[:-1] for row in params.rows]
+        for (i, j), half in zip(combinations(range(d), 2), move[d:], strict=False):
+            # A turn in that plane, by twice the angle whose tangent this is.
+            shrink = 1.0 / (1.0 + half * half)
+            cosine, sine = (1.0 - half * half) * shrink, 2.0 * half * shrink
+            pairs = list(zip(rows[i], rows[j], strict=True))
+            rows[i], rows[j] = (
+                [x * cosine - y * sine for x, y in pairs],
+                [x * sine + y * cosine for x, y in pairs],
+            )
+        if self.scale:
+            rows = [[x * (1.0 + move[-1]) for x in row] for row in rows]
+        shifts = added([row[-1] for row in params.rows], move[:d])
+        return params._replace(
+            rows=[[*row, shift] for row, shift in zip(rows, shifts, strict=True)]
+        )

@@ -1,0 +1,127 @@
+"""What the maps from `src` to `dst` share."""
+
+from typing import Any, ClassVar, NamedTuple
+
+from ..._arrays.aliases import Array, ArrayLike, Namespace
+from ..._arrays.display import describe
+from ..._arrays.libraries import device_of, namespace_of, quietly
+from ..._arrays.tracing import traceable
+from ..._kernels import Column, Value
+from ..._kernels.rows import dot, largest, localised
+from ..._linalg.frame import Data
+from ..model import Model
+from ..params import anchored, evaluate
+from ..protocol import POINTS, Input
+
+
+class TransformParams(NamedTuple):
+    """A fitted `Rigid` or `Affine`. Its fields are private: use the attributes and methods."""
+
+    rows: Any
+    """Of a matrix that acts on ``(src - origin) / scale`` and 1, to give dst in the same way."""
+    origins: Any
+    scales: Any
+    anchor: Any
+
+    @property
+    @traceable
+    def matrix(self) -> Array:
+        """``(..., d + 1, d + 1)``, which acts on the column ``(*src, 1)``."""
+        xp, d = namespace_of(self.rows), self.rows.shape[-1] - 1
+        origins = anchored(self, self.origins, slice(None))
+        with quietly():
+            linear = self.rows[..., :d] / self.scales[..., :1, None]
+            moved = self.rows[..., d:] - xp.sum(
+                linear * origins[..., None, :d], axis=-1, keepdims=True
+            )
+            local = xp.concat([linear, moved], axis=-1)
+            last = local[..., d:, :]
+            if last.shape[-2] == 0:
+                corner = xp.arange(d + 1, device=device_of(local)) == d
+                last = xp.zeros_like(local[..., :1, :]) + xp.astype(corner, local.dtype)
+            top = local[..., :d, :] * self.scales[..., 1:, None] + origins[..., d:, None] * last
+            return xp.concat([top, last], axis=-2)
+
+    @traceable
+    def transform(self, src: ArrayLike, /) -> Array:
+        """``(..., N, d)``. Far from zero it is more accurate than applying `matrix`."""
+        d = self.rows.shape[-1] - 1
+        return evaluate(_transform, self, {"src": POINTS}, [src], width=d, predicts=slice(d, None))
+
+    @traceable
+    def residuals(self, src: ArrayLike, dst: ArrayLike, /) -> Array:
+        """The distance from each point of `dst` to where its `src` is mapped."""
+        return evaluate(
+            _residual,
+            self,
+            Transform.inputs,
+            [src, dst],
+            width=self.rows.shape[-1] - 1,
+            is_distance=True,
+        )
+
+    def __repr__(self) -> str:
+        return describe(self, "matrix")
+
+
+def images(params: TransformParams, src: list[Any]) -> list[Any]:
+    """In homogeneous local coordinates."""
+    q = localised(src, params.origins[: len(src)], params.scales[0])
+    return [dot(row[:-1], q) + row[-1] for row in params.rows]
+
+
+def _mapped(params: TransformParams, src: list[Any]) -> list[Any]:
+    found = images(params, src)
+    if len(found) == len(src):
+        return found
+    shrink = 1.0 / found[-1]
+    return [each * shrink for each in found[:-1]]
+
+
+def errors(params: TransformParams, data: Data) -> list[Any]:
+    """In local units of dst, where their squares stay in range."""
+    src, dst = data
+    targets = localised(dst, params.origins[len(src) :], params.scales[1])
+    return [target - x for target, x in zip(targets, _mapped(params, src), strict=True)]
+
+
+def _transform(xp: Namespace, params: TransformParams, data: Data) -> list[Column]:
+    pairs = zip(_mapped(params, data[0]), params.origins[len(data[0]) :], strict=True)
+    return [x * params.scales[1] + at for x, at in pairs]
+
+
+def _residual(xp: Namespace, params: TransformParams, data: Data) -> Column:
+    found = errors(params, data)
+    return xp.sqrt(dot(found, found)) * params.scales[1]
+
+
+class Transform(Model):
+    inputs: ClassVar[dict[str, Input]] = {"src": POINTS, "dst": POINTS}
+
+    def components(self, data: Data) -> int:
+        src, dst = (int(array.shape[2]) for array in data)
+        if src != dst or src < 2:
+            raise ValueError(
+                f"src has {src} coordinates in each row and dst has {dst}; pass both with shape "
+                "(..., N, d) and d >= 2."
+            )
+        return src
+
+    def freedom(self, params: Any) -> int:
+        return sum(map(len, params.rows)) - (len(params.rows) == len(params.rows[0]))
+
+    def moved(self, xp: Namespace, params: Any, move: list[Any]) -> Any:
+        # A homography's last entry stays as it is.
+        steps = iter([*move, 0.0])
+        return params._replace(rows=[[entry + next(steps) for entry in row] for row in params.rows])
+
+    def errors(self, xp: Namespace, params: Any, data: Data) -> list[Any]:
+        return [each * params.scales[1] for each in errors(params, data)]
+
+    def residual(self, xp: Namespace, params: Any, data: Data) -> Column:
+        return _residual(xp, params, data)
+
+    def crowds(self, xp: Namespace, data: Data, row: Data, threshold: Value) -> Column:
+        """Matches often share a target, and a map that sent everything there would claim them."""
+        gaps = localised(data[1], row[1], 2.0 * largest(xp, [threshold]))
+        return dot(gaps, gaps) <= 1.0

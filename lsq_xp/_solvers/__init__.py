@@ -1,0 +1,1 @@
+"""The fits that models share: linear, principal axes, Procrustes and Levenberg-Marquardt."""

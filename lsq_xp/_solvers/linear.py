@@ -1,0 +1,216 @@
+"""The fit of every model that is linear in its coefficients."""
+
+from abc import abstractmethod
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+from .._arrays.aliases import Array, Namespace
+from .._arrays.libraries import dtype_name
+from .._arrays.status import Status, first_status
+from .._engine import WIDEST_COLUMN_FORM, Engine, Rows, writes_by_columns
+from .._kernels import Column, Value, certificate
+from .._kernels.certificate import RankRule
+from .._kernels.gram_schmidt import modified, r_rows
+from .._kernels.rows import Selection, all_of, dot, flat_columns, rows_in_use, weigh
+from .._kernels.triangular import back_substitute, invert_rows
+from .._linalg.careful import solve_carefully
+from .._linalg.frame import (
+    Data,
+    Frame,
+    frame_of_sample,
+    framed_columns,
+    measure,
+    sample_columns,
+    scale_of,
+)
+from .._linalg.residue import has_no_suspect, suspects_in_design
+from .._linalg.solve import solve
+from .._linalg.system import System
+from .solver import Fitted, Proposed, Solver, as_a_guess, fit_wide, only_if, unless_failed
+from .uncertainty import Spread, noise_from, packed
+
+# In a guess, a column is left out if it is within so many roundings of the earlier ones.
+_DEPENDENT = 32
+
+
+@dataclass(frozen=True)
+class Regression(Solver):
+    """The solver for `size` coefficients."""
+
+    size: int
+    centred: bool
+    is_guess: bool = False
+    passes = 1
+    has_spread: ClassVar[bool] = True
+    deficient: ClassVar[int] = Status.RANK_DEFICIENT
+    """The status for dependent columns."""
+
+    @abstractmethod
+    def columns(self, xp: Namespace, frame: Frame, data: Data) -> list[Column]:
+        """The design, whose first column is all ones if the fit is centred, and then the sides."""
+
+    @abstractmethod
+    def params(self, xp: Namespace, frame: Frame, x: list[list[Value]], spread: Spread) -> Any:
+        """From the coefficients for each side."""
+
+    def offsets(self, xp: Namespace, frame: Frame) -> list[Value] | None:
+        """What was subtracted from each column, if it is data that may have been rounded."""
+        return None
+
+    def unit(self, xp: Namespace, frame: Frame) -> Value:
+        """What the sides are divided by, so that the rss stays in range."""
+        return scale_of(xp, frame.extents[-1])
+
+    def side(self, xp: Namespace, frame: Frame, y: Column) -> Column:
+        return (y - frame.origins[-1]) * (1.0 / self.unit(xp, frame))
+
+    @property
+    def sides(self) -> int:
+        return 1
+
+    @property
+    def fewest_rows(self) -> int:
+        return self.size
+
+    @property
+    def width(self) -> int:
+        return self.size + self.sides
+
+    @property
+    def finds_residue(self) -> bool:
+        return self.has_spread and not self.is_guess
+
+    @property
+    def is_narrow(self) -> bool:
+        return self.width <= WIDEST_COLUMN_FORM
+
+    def suits(self, engine: Engine) -> bool:
+        return engine.suits_columns(self.width)
+
+    def fit(
+        self,
+        xp: Namespace,
+        data: Data,
+        selection: Selection,
+        near: Any = None,
+        roughly: bool = False,
+    ) -> Fitted:
+        if not self.is_narrow:
+            fitted = xp.in_matrix_form(fit_wide, replace(self, is_guess=roughly), data, selection)
+            return as_a_guess(fitted) if roughly else fitted
+        frame, columns = framed_columns(xp, self, data, selection)
+        if roughly:
+            return self._guess(xp, frame, columns)
+        weighted, found = frame.heaviest is not None, modified(xp, columns, self.size)
+        is_coarse = xp.data_eps > xp.finfo(frame.eps.dtype).eps
+        rule = RankRule(coarse_eps=xp.data_eps * bool(is_coarse))
+        x, rss, certified = certificate.solve(
+            xp, columns, found, self.size, weighted, rule, self.offsets(xp, frame)
+        )
+        if self.finds_residue:
+            certified.append(has_no_suspect(frame, self.centred))
+        root, misfits = packed(invert_rows(r_rows(xp, found, self.size))), list(map(xp.sqrt, rss))
+        if weighted:
+            unit = xp.sqrt(frame.heaviest)
+            root, misfits = [entry / unit for entry in root], [each * unit for each in misfits]
+        fitted = _pack(xp, self, frame, x, misfits, root, frame.status)
+        proven = all_of(certified) | (frame.status != Status.OK)
+        return xp.redo_unless(proven, fitted, _fit_matrix, self, data, selection, solve_carefully)  # type: ignore[no-any-return]
+
+    def _guess(self, xp: Namespace, frame: Frame, columns: list[Any]) -> Fitted:
+        negligible = _DEPENDENT * float(xp.finfo(frame.eps.dtype).eps)
+        found = modified(xp, columns, self.size, negligible=negligible)
+        x = [back_substitute(found.multiples, side) for side in found.multiples[self.size :]]
+        independent = all_of(square > 0 for square in found.squares[: self.size])
+        status = xp.where(independent, frame.status, Status.RANK_DEFICIENT)
+        return as_a_guess(_pack(xp, self, frame, x, [frame.eps], [], status))
+
+    def through(self, xp: Namespace, sample: Data) -> Proposed | None:
+        if not self.is_narrow:
+            return None
+        frame = frame_of_sample(xp, sample)
+        if not self.centred:
+            extents = [
+                size + xp.abs(at) for size, at in zip(frame.extents, frame.origins, strict=True)
+            ]
+            frame = frame._replace(origins=[0.0 * frame.eps] * len(extents), extents=extents)
+        fitted = self._guess(xp, frame, sample_columns(xp, self, frame, sample))
+        return Proposed(fitted.params, fitted.status == Status.OK)
+
+    def fit_matrices(self, engine: Engine, data: Data, selection: Selection) -> Fitted:
+        return _fit_matrix(engine, self, data, selection, solve)
+
+
+def _pack(
+    xp: Namespace,
+    stages: Regression,
+    frame: Frame,
+    x: list[list[Value]],
+    misfits: list[Value],
+    root: list[Value],
+    status: Value,
+) -> Fitted:
+    unit = stages.unit(xp, frame)
+    x = [[each * unit for each in side] for side in x]
+    overflows = ~all_of(xp.abs(each) != xp.inf for side in x for each in side)
+    status = first_status(
+        xp,
+        (frame.status != Status.OK, frame.status),
+        (overflows, Status.NO_SOLUTION),
+        (status == Status.RANK_DEFICIENT, stages.deficient),
+        (status != Status.OK, status),
+    )
+    misfit = misfits[0] if len(misfits) == 1 else xp.sqrt(dot(misfits, misfits))
+    (misfit,) = unless_failed(xp, status, [misfit * unit])
+    # Dependent columns have no finite covariance.
+    spread = Spread(
+        only_if(xp, status == Status.OK, root), noise_from(xp, misfit, frame.rows, stages.size)
+    )
+    x = [unless_failed(xp, status, side) for side in x]
+    return Fitted(stages.params(xp, frame, x, spread), misfit * misfit, frame.rows, status)
+
+
+@writes_by_columns
+def _write_out(
+    xp: Namespace, stages: Regression, frame: Frame, data: Data, selection: Selection
+) -> Any:
+    used = rows_in_use(xp, selection, flat_columns(data))
+    *columns, weights = weigh(xp, [*stages.columns(xp, frame, data), selection.weights], used, None)
+    a, b = columns[: stages.size], columns[stages.size :]
+    return Rows((a, b, weights)), stages.offsets(xp, frame)
+
+
+def _fit_matrix(
+    engine: Engine, stages: Regression, data: Data, selection: Selection, solver: Any
+) -> Fitted:
+    xp, frame = engine.xp, measure(engine, data, selection, stages.centred, stages.fewest_rows)
+    # The design is written out, so only for some problems at a time.
+    x, misfits, root, status = engine.in_batches(
+        stages.width * data[0].shape[1], _solve_batch, stages, frame, data, selection, solver
+    )
+    # The triangle of a wide fit is too large to pass through a kernel entry by entry.
+    params, rss, _, status = engine.run(_pack, stages, frame, x, misfits, root[:, :0], status)
+    if stages.has_spread:
+        root = xp.where((status == Status.OK)[:, None], root, xp.nan)
+        params = params._replace(spread=params.spread._replace(root=root))
+    return Fitted(params, rss, frame.rows, status)
+
+
+def _solve_batch(
+    engine: Engine, stages: Regression, frame: Frame, data: Data, selection: Selection, solver: Any
+) -> tuple[Array, Array, Array, Array]:
+    (a, b, weights), offsets = engine.run_blocks(
+        _write_out, stages, frame, Rows(data), Rows(selection)
+    )
+    xp, size, (count, rows, _) = engine.xp, stages.size, a.shape
+    offsets = None if offsets is None else offsets[:, 0, :]
+    root_dtype = dtype_name(engine.dtype) if stages.has_spread and rows >= size else ""
+    system = System(a, b, Selection(weights), offsets=offsets, root_dtype=root_dtype)
+    if stages.finds_residue:
+        system = system._replace(suspects=suspects_in_design(xp, frame, size, stages.centred))
+    x, rss, _, status, root = solver(engine, system)
+    if root is None:
+        root = xp.zeros((count, size * (size + 1) // 2), dtype=engine.dtype, device=engine.device)
+    else:
+        root = xp.concat([root[:, j, j:] for j in range(size)], axis=1)
+    return x, xp.sqrt(rss), root, xp.max(status, axis=1)

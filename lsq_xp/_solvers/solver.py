@@ -1,0 +1,91 @@
+"""What a solver is, and what it gives."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from .._arrays.aliases import Namespace
+from .._arrays.status import has_no_answer
+from .._engine import Engine
+from .._kernels import Value
+from .._kernels.rows import Selection
+from .._linalg.frame import Data
+from .._linalg.implicit import without_spread
+from .uncertainty import Spread
+
+
+class Fitted(NamedTuple):
+    params: Any
+    """A named tuple. Its last field is the `anchor`, with no elements as yet."""
+    rss: Value
+    n_used: Value
+    status: Value
+
+
+class Proposed(NamedTuple):
+    """The shape through a sample, or NaN."""
+
+    params: Any
+    counts: Value
+    """False for a degenerate sample, which is no evidence that a better shape does not exist."""
+
+
+class Solver(ABC):
+    """Minimises a model's weighted sum of squares. It is hashable, and holds no data."""
+
+    needs_start = False
+    """Whether `fit` must be given params that are `near`."""
+
+    @abstractmethod
+    def fit(
+        self,
+        xp: Namespace,
+        data: Data,
+        selection: Selection,
+        near: Any = None,
+        roughly: bool = False,
+    ) -> Fitted:
+        """For one problem, in column form.
+
+        `roughly` asks only for a good guess at the params, which need not be proven or have a
+        spread. Params that are `near` are a hint.
+        """
+
+    @property
+    def is_narrow(self) -> bool:
+        """Whether it has so few columns that a kernel can hold all its steps."""
+        return True
+
+    def suits(self, engine: Engine) -> bool:
+        """Whether a whole call should be in column form, and not go to `fit_matrices`."""
+        return True
+
+    def fit_matrices(self, engine: Engine, data: Data, selection: Selection) -> Fitted:
+        """For a batch of problems, in matrix form."""
+        raise NotImplementedError
+
+    def through(self, xp: Namespace, sample: Data) -> Proposed | None:
+        """The fit to a few rows of values, for a model that has no formula of its own for that."""
+        return None
+
+
+def fit_wide(engine: Engine, solver: Solver, data: Data, selection: Selection) -> Fitted:
+    """Within a kernel, a spread's triangle would be too large to pass entry by entry."""
+    fitted = solver.fit_matrices(engine, data, selection)
+    if not hasattr(params := fitted.params, "spread"):
+        return fitted
+    spread = Spread(params.spread.root[:, :0], params.spread.noise)
+    return fitted._replace(params=params._replace(spread=spread))
+
+
+def as_a_guess(fitted: Fitted) -> Fitted:
+    return fitted._replace(params=without_spread(fitted.params))
+
+
+def unless_failed(xp: Namespace, status: Value, values: Iterable[Value]) -> list[Value]:
+    """NaN in their place where the status allows no answer."""
+    return only_if(xp, ~has_no_answer(status), values)
+
+
+def only_if(xp: Namespace, condition: Value, values: Iterable[Value]) -> list[Value]:
+    return [xp.where(condition, value, xp.nan) for value in values]
