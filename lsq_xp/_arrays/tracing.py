@@ -99,6 +99,17 @@ def tracer_for(arrays: Iterable[Array]) -> Tracer | None:
     return None
 
 
+def plain_autograd(arrays: Sequence[Any]) -> Tracer | None:
+    """PyTorch's tracer, if these are all its tensors and only a backward pass will follow them."""
+    torch = sys.modules.get("torch")
+    if torch is None or not all(isinstance(x, torch.Tensor) for x in arrays):
+        return None
+    if not all(x.layout is torch.strided and not x.is_nested for x in arrays):
+        return None
+    is_plain = all(is_plain_tensor(x) and not has_tangent(x) for x in arrays)
+    return tracer_for(arrays) if is_plain and all(x.is_cpu or x.is_cuda for x in arrays) else None
+
+
 def has_tangent(tensor: Array) -> bool:
     return sys.modules["torch"].autograd.forward_ad.unpack_dual(tensor).tangent is not None
 

@@ -124,6 +124,11 @@ class Engine:
         """Whether a long kernel is faster than a library call for each problem."""
         return self.compiler is not None or self.problems >= _MANY_PROBLEMS
 
+    @property
+    def suits_values(self) -> bool:
+        """Whether arithmetic on each problem's values, without its rows, repays the compiler."""
+        return self.compiler is not None and (not self.on_host or self.problems >= _MANY_PROBLEMS)
+
     def is_tall(self, rows: int) -> bool:
         """Whether the rows should be cut into blocks."""
         return rows > (self.compiler.max_rows if self.compiler else self.piece)
@@ -159,6 +164,9 @@ class Engine:
             )
 
         return self.redo_unless(certified, result, again, *call.arrays)
+
+    def solve_stepwise(self, kernel: Kernel, *arguments: Any) -> Any:
+        return run_stepwise(self, describe(kernel, arguments))
 
     def record_of(self, call: Call, is_whole: bool) -> Record | None:
         """None for a kernel that is not to be compiled."""

@@ -1,14 +1,16 @@
 """Plan a call once for each signature, so that a small one costs little more than its kernel.
 
-A signature is the arguments' libraries, dtypes and numbers of axes, and all the options. Counts of
+A signature is the arguments' libraries, dtypes and numbers of axes, and the options. Counts of
 rows and problems are not part of it. A plan covers calls that come down to one kernel on the arrays
 as they lie. Any other call, and any with a problem that is not certified, takes the general way.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import wraps
-from itertools import chain
+from itertools import chain, count, islice
+from operator import itemgetter
+from types import FunctionType
 from typing import Any, NamedTuple, ParamSpec, Protocol, TypeVar
 
 from .._arrays.aliases import Array
@@ -28,7 +30,8 @@ _MOST_PLANS = 512
 # Beyond so many rows in all, the general way costs the host nothing that matters. It also redoes
 # only the problems that fail.
 _MOST_ROWS_ON_THE_HOST = 2**18
-_SCALARS = {float, int, bool, str, type(None)}
+_SCALARS = {float, int, bool, str, type(None), type, FunctionType}
+_NUMBERS = int, float
 
 
 class Recipe(NamedTuple):
@@ -40,6 +43,9 @@ class Recipe(NamedTuple):
     most_rows: int = 2**31 - 1
     finish: Callable[[Any], Any] | None = None
     """Makes the call's result of the kernel's, or else gives None."""
+    may_fail: bool = True
+    last_numbers: Callable[..., Sequence[float]] | None = None
+    """Makes the kernel's last numbers of the call's options, where some of those are `varying`."""
 
 
 class Planner(Protocol):
@@ -66,17 +72,17 @@ class _Kernel:
     programs: dict[Hashable, Program]
 
 
-def _builder(skeleton: Any, count: list[int]) -> Callable[[list[Array]], Any]:
-    """The function that makes such a result of the outputs. `count` has those placed so far."""
+def _builder(skeleton: Any, places: Iterator[int]) -> Callable[[list[Array]], Any]:
+    """The function that makes such a result of the outputs, faster than `fill` does."""
     if type(skeleton) is Operand:
-        count[0] += 1
-        return lambda outputs, k=count[0] - 1: outputs[k]  # type: ignore[misc]
+        return itemgetter(next(places))
     if type(skeleton) is not Branch:
         return lambda outputs: skeleton
-    kind, new, first = skeleton.kind, tuple.__new__, count[0]
-    parts = [_builder(child, count) for child in skeleton.children]
-    if all(type(child) is Operand for child in skeleton.children):
-        return lambda outputs, own=slice(first, count[0]): new(kind, outputs[own])  # type: ignore[misc]
+    kind, children, new = skeleton.kind, skeleton.children, tuple.__new__
+    if len(children) > 1 and all(type(child) is Operand for child in children):
+        pick = itemgetter(*islice(places, len(children)))
+        return lambda outputs: new(kind, pick(outputs))
+    parts = [_builder(child, places) for child in children]
     return lambda outputs: new(kind, [part(outputs) for part in parts])
 
 
@@ -90,12 +96,14 @@ class _Plan:
         arrays: list[Array],
     ) -> None:
         self.planner, self.engine, self.memory = planner, engine, memory
+        if len(arrays) != len(axes):
+            raise ValueError("An array is of a kind that no plan takes.")
         self.splits = [array.ndim - own for array, own in zip(arrays, axes, strict=True)]
         self.lead = self.splits.index(1) if 1 in self.splits else None
         """An array that has the batch axis, if there is one."""
         self.kernels: dict[Hashable, _Kernel | None] = {}
         if not {0, 1}.issuperset(self.splits) or not all(axes):
-            raise ValueError
+            raise ValueError("A plan takes one batch axis at most.")
 
     def __call__(self, arrays: list[Array], arguments: Any, options: Any) -> Any:
         """None where the general way must take over."""
@@ -118,7 +126,8 @@ class _Plan:
             kernel = self.kernels[key] = self._kernel(given, arrays, arguments, options)
         if kernel is None or not kernel.recipe.fewest_rows <= rows <= kernel.recipe.most_rows:
             return None
-        if not problems or (engine.on_host and problems * rows > _MOST_ROWS_ON_THE_HOST):
+        is_large = engine.on_host and problems * rows > _MOST_ROWS_ON_THE_HOST
+        if not problems or (is_large and kernel.recipe.may_fail):
             return None
         compiler: Any = engine.compiler
         if not compiler.takes_whole(record := kernel.record, rows):
@@ -137,11 +146,15 @@ class _Plan:
             for per_row, item, dtype in kernel.outputs
         ]
         inputs = [given[k] for k in kernel.sources]
-        program(inputs + outputs, (1, problems, 1, rows, rows), (*flat, *kernel.numbers))
+        numbers = kernel.numbers
+        if kernel.recipe.last_numbers:
+            last = kernel.recipe.last_numbers(**options)
+            numbers = [*numbers[: -len(last)], *last]
+        program(inputs + outputs, (1, problems, 1, rows, rows), (*flat, *numbers))
         certified = outputs.pop()
         # On a GPU, the kernel runs meanwhile.
         result = kernel.build(outputs if memory.back is None else list(map(memory.back, outputs)))
-        if not (all_true(certified) if batch else certified):
+        if kernel.recipe.may_fail and not (all_true(certified) if batch else certified):
             return None
         return result if kernel.recipe.finish is None else kernel.recipe.finish(result)
 
@@ -170,7 +183,7 @@ class _Plan:
             (per_row, item, self.memory.dtype(dtype))
             for _, per_row, item, dtype in record.operands[record.input_count :]
         ]
-        build = _builder(record.results.children[0], [0])
+        build = _builder(record.results.children[0], count())
         return _Kernel(
             recipe._replace(arguments=()), record, sources, call.numbers, outputs, build, {}
         )
@@ -183,7 +196,8 @@ def _plan(planner: Planner, arrays: list[Array], arguments: Any, options: Any) -
     memory = memory_for(arrays) if arrays and current_fuse() != "never" else None
     if memory is None:
         return None
-    floats = {dtype_name(x.dtype) for x in arrays if x is not options.get("where")}
+    others = *arguments, *(value for name, value in options.items() if name != "where")
+    floats = {dtype_name(x.dtype) for x in others if type(x) is type(arrays[0])}
     if floats not in ({"float32"}, {"float64"}):
         return None
     if hasattr(where := options.get("where"), "dtype") and dtype_name(where.dtype) != "bool":
@@ -198,9 +212,9 @@ def _plan(planner: Planner, arrays: list[Array], arguments: Any, options: Any) -
 
 
 def planned(
-    planner: Planner,
+    planner: Planner, varying: Collection[str] = ()
 ) -> Callable[[Callable[Arguments, Result]], Callable[Arguments, Result]]:
-    """Let a public call run by plans where it can."""
+    """Let a public call run by plans where it can. One plan serves all `varying` numbers."""
 
     def decorate(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
         ndarray = NUMPY.ndarray
@@ -210,7 +224,13 @@ def planned(
             arrays: list[Array] = []
             facts: list[Any] = [planner, current_fuse(), *options]
             value: Any
-            for value in (*arguments, *options.values()):
+            named: Any = options.values()
+            if varying:
+                named = [
+                    type(value) if name in varying and isinstance(value, _NUMBERS) else value
+                    for name, value in options.items()
+                ]
+            for value in (*arguments, *named):
                 if (kind := type(value)) is ndarray:
                     arrays.append(value)
                     facts += (value.dtype, value.ndim)

@@ -162,7 +162,12 @@ class Recorder:
 
     def where(self, condition: Any, x: Any, y: Any, /) -> Node:
         x, y = self.promoted(x, y)
-        return self.apply("where", x.dtype, self.lift(condition), x, y)
+        if (condition := self.lift(condition)).dtype != "bool":
+            condition = condition != 0
+        return self.apply("where", x.dtype, condition, x, y)
+
+    def logical_not(self, x: Any, /) -> Any:
+        return ~self.lift(x)
 
     def maximum(self, x: Any, y: Any, /) -> Node:
         return self.binary("maximum", x, y)

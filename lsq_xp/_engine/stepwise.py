@@ -230,7 +230,8 @@ class _Scope:
     def _run_segment(self, segment: Segment) -> list[Array]:
         """Gives its columns."""
         engine, is_tall = self.run.engine, self.run.program.is_tall
-        if not segment.rows and not (engine.compiler and len(segment.nodes) >= _FEWEST_TO_COMPILE):
+        is_worth_it = len(segment.nodes) >= _FEWEST_TO_COMPILE and engine.suits_values
+        if not segment.rows and not is_worth_it:
             known = {node.id: self.value(node) for node in segment.given}
             segment.evaluate(self.xp, known, (1,), engine.device)
             self.known.update((node.id, known[node.id]) for node in segment.outputs)

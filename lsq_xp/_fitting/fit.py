@@ -15,6 +15,7 @@ from .._linalg.sides import selection_of
 from .._models.model import Model
 from .call import FitCall, ModelPlanner
 from .chunked import over_batch
+from .gradients import with_deferred_gradients
 from .least_squares import fit_problem, fit_problems
 from .sampling import Job
 
@@ -60,6 +61,7 @@ class _Planner(ModelPlanner):
 
 
 @traceable
+@with_deferred_gradients
 @planned(_Planner())
 @with_dask(over_batch)
 def fit(

@@ -1,18 +1,28 @@
-"""RANSAC is differentiated as the fit to its inliers, which are held fixed."""
+"""Give the results of `fit` and `ransac` their derivatives."""
 
 import math
+from collections.abc import Callable, Sequence
+from functools import wraps
+from itertools import compress
 from typing import Any
 
 from .._arrays.aliases import Array
-from .._arrays.trees import map_arrays, repeat_problems
+from .._arrays.inputs import of_plain_arrays
+from .._arrays.libraries import dtype_name, namespace_of, quietly
+from .._arrays.tracing import Arguments, Arrays, Result, plain_autograd
+from .._arrays.trees import arrays_in, map_arrays, repeat_problems, with_arrays
+from .._engine import Engine
 from .._kernels.rows import Selection
-from .._linalg.implicit import with_gradients
+from .._linalg.implicit import gradients_of, which_move, with_gradients, with_moved, without_spread
 from .call import FitCall
 from .least_squares import fit_problems
 
 
 def as_fit_to(call: FitCall, inliers: Array, result: Any) -> Any:
-    """`inliers` is ``(problems, rows)``, or ``(problems, slots, rows)`` for a result with slots."""
+    """RANSAC is differentiated as the fit to its inliers, which are held fixed.
+
+    `inliers` is ``(problems, rows)``, or ``(problems, slots, rows)`` for a result with slots.
+    """
     xp, slots = call.inputs.xp, tuple(inliers.shape[:-1])
 
     def merged(array: Array) -> Array:
@@ -25,3 +35,74 @@ def as_fit_to(call: FitCall, inliers: Array, result: Any) -> Any:
     found = with_gradients(call.inputs, call.model, data, selection, (params, rss, status), shown)
     params, rss = map_arrays(lambda array: xp.reshape(array, (*slots, *array.shape[1:])), found)
     return result._replace(params=params, rss=rss)
+
+
+def with_deferred_gradients(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Under plain autograd, let `fit` run by its plan, and leave all else to the backward pass.
+
+    That takes arrays that need no converting or broadcasting, and a model of this library's.
+    """
+
+    fit: Any = function
+
+    @wraps(function)
+    def wrapper(*arguments: Any, **options: Any) -> Any:
+        model: Any
+        model, *data = arguments or [None]
+        weights, where = options.get("weights"), options.get("where")
+        given: Arrays = (*data, weights) if weights is not None else tuple(data)
+        tracer = plain_autograd(given) if getattr(model, "is_static", False) else None
+        if tracer is None or not _are_flat(model, data, given, where):
+            return fit(*arguments, **options)
+        if where is not None:
+            # The caller may reuse a mask before the backward pass.
+            options["where"] = where = _copy(where)
+
+        def fitted(*arrays: Array) -> Any:
+            named = {} if weights is None else {"weights": arrays[-1]}
+            return fit(model, *arrays[: len(data)], **options | named)
+
+        plain = list(map(tracer.detach, given))
+        result = fitted(*plain)
+        rule, moves = model.bound(), which_move(model.bound(), result.params)
+
+        def moving(result: Any) -> Arrays:
+            return (*compress(arrays_in(without_spread(result.params)), moves), result.rss)
+
+        def pullback(*seeds: Array) -> Arrays:
+            omit = options.get("nan_policy") == "omit"
+            selection = Selection(None if weights is None else plain[-1], where, omit)
+            problem = result.params, result.status, tuple(plain[: len(data)]), selection, seeds
+            with quietly():
+                inputs, arrays = of_plain_arrays([*arrays_in(problem)], dtype_name(plain[0].dtype))
+                engine = Engine.for_call(inputs, len(plain[0]), math.prod(plain[0].shape[1:]))
+                found = gradients_of(engine, rule, moves, *with_arrays(problem, arrays))
+                return tuple(arrays_in(inputs.give_back(found)))
+
+        *moved, rss = tracer.attach_settled(
+            moving(result), lambda _, *arrays: moving(fitted(*arrays)), given, pullback
+        )
+        params = with_moved(result.params, moves, moved)
+        return result._replace(params=params, rss=rss, status=_copy(result.status))
+
+    return wrapper
+
+
+def _copy(array: Array) -> Array:
+    return namespace_of(array).asarray(array, copy=True)
+
+
+def _are_flat(model: Any, data: Sequence[Array], given: Arrays, where: Any) -> bool:
+    first, wanted = given[0], [2 + it.axes for it in model.inputs.values()]
+    masks = [] if where is None else [where]
+    return (
+        len(data) == len(wanted)
+        and all(type(x) is type(first) and dtype_name(x.dtype) == "bool" for x in masks)
+        and dtype_name(first.dtype) in ("float32", "float64")
+        and all(x.dtype == first.dtype for x in given)
+        and all(
+            x.ndim == axes and x.shape[:2] == first.shape[:2]
+            for x, axes in zip((*given, *masks), (*wanted, 2, 2), strict=False)
+        )
+        and 0 not in first.shape
+    )

@@ -12,9 +12,9 @@ from .._arrays.libraries import dtype_name
 from .._arrays.status import Status, has_no_answer
 from .._arrays.trees import Tree, arrays_in, map_arrays, where_problems
 from .._engine import Engine, Rows
-from .._kernels import Value
+from .._kernels import Column, Value
 from .._kernels.certificate import RankRule
-from .._kernels.dual import Dual, DualNamespace, constants, variables
+from .._kernels.dual import Dual, DualNamespace, constants, each_leaf, variables
 from .._kernels.rows import Selection, all_of, dot, flat_columns, highest, select, total
 from .._kernels.triangular import invert_rows
 from .frame import Data
@@ -51,17 +51,9 @@ def analyse(
 ) -> Point:
     """The `Point` of a fit that ended with these params and statuses."""
     xp, wide, plain = engine.xp, engine.in_dtype(engine.widest_dtype), without_spread(params)
-    used, squares = engine.run_blocks(_survey, rule, plain, status, Rows(data), Rows(selection))
+    arguments = rule, params, status, Rows(data), Rows(selection), engine.eps
+    exact, root, used, delicate, loose = wide.solve(_analysed, *arguments, dtype_name(wide.dtype))
     given = data, selection.weights
-    exact = in_dtype(xp, wide.dtype, plain)
-    if rule.is_linear:
-        root = wide.run(_unpacked, rule, exact, xp.astype(params.spread.root, wide.dtype))
-    else:
-        # The Hessian has the square of the fit's condition number.
-        rows = *in_dtype(xp, wide.dtype, given), used
-        root, _ = wide.run_sums(_sums, _newton, (rule, exact, True, 0.0), rows)
-    squares = xp.astype(xp.sum(squares, axis=1), wide.dtype)
-    root, delicate, loose = wide.run(_judge, exact, root, squares, status, engine.eps)
     found = exact, root
     if xp.any(delicate | loose):
         found = map_arrays(lambda array: xp.astype(array, array.dtype, copy=True), found)
@@ -70,9 +62,27 @@ def analyse(
     return Point(*found, used, delicate)
 
 
+def _analysed(xp: Namespace, rule: Stationary, params: Any, status: Value, *others: Any) -> Any:
+    (data, selection, eps, dtype), plain = others, without_spread(params)
+    used, squares = _survey(xp, rule, plain, status, data, selection)
+
+    def widened(tree: Any) -> Any:
+        return each_leaf(lambda x: xp.astype(x, dtype), tree)
+
+    exact = widened(plain)
+    if rule.is_linear:
+        root = _unpacked(xp, rule, exact, widened(params.spread.root))
+    else:
+        # The Hessian has the square of the fit's condition number.
+        values, rows = (rule, exact, True, 0.0), (*widened((data, selection.weights)), used)
+        root, _ = _newton(xp, values, _sums(xp, values, rows))
+    root, delicate, loose = _judge(xp, exact, root, widened(squares), status, eps)
+    return exact, root, Rows(used), delicate, loose
+
+
 def _survey(
     xp: Namespace, rule: Stationary, params: Any, status: Value, data: Data, selection: Selection
-) -> tuple[Rows, list[Value]]:
+) -> tuple[Column, list[Value]]:
     """The rows in use, and the Hessian's diagonal if they all had the heaviest weight."""
     errors, own = linearised(xp, rule, params, data)
     values = [error.value for error in errors[:own]]
@@ -83,7 +93,7 @@ def _survey(
     heaviest = 1.0 if weights is None else highest(xp, select(xp, used, weights))
     squares = (_product(errors, j, j) for j in range(rule.freedom(params)))
     zeros = xp.zeros_like(values[0])
-    return Rows(used), [heaviest * total(xp, select(xp, used, zeros + each)) for each in squares]
+    return used, [heaviest * total(xp, select(xp, used, zeros + each)) for each in squares]
 
 
 def _product(errors: list[Dual], j: int, k: int) -> Any:

@@ -10,11 +10,11 @@ from typing import Any
 
 from .._arrays.aliases import Array, Namespace
 from .._arrays.inputs import Inputs
-from .._arrays.libraries import NUMPY, has_float64
+from .._arrays.libraries import NUMPY, has_float64, quietly
 from .._arrays.status import Status
 from .._arrays.tracing import Arrays, Settle
 from .._arrays.trees import aligned, arrays_in, map_arrays, with_arrays
-from .._engine import Engine, Rows, on_values, run_traced
+from .._engine import Engine, Rows, nest, on_values, run_traced
 from .._kernels import Column, Value
 from .._kernels.dual import Dual, DualNamespace, constants, each_leaf, variables
 from .._kernels.rows import Selection, dot, flat_columns, select
@@ -23,7 +23,17 @@ from .fit_step import Exact, exact_step, exact_terms, step, without_gaps
 from .frame import Data
 from .stationary import Stationary, all_errors, weighted, without_spread
 
-__all__ = ["Stationary", "row_gradients", "with_gradients", "without_spread"]
+__all__ = [
+    "Stationary",
+    "gradients_of",
+    "row_gradients",
+    "which_move",
+    "with_gradients",
+    "with_moved",
+    "without_spread",
+]
+
+_MOVES: dict[Any, tuple[bool, ...]] = {}
 
 
 def with_gradients(
@@ -36,7 +46,7 @@ def with_gradients(
     is_narrow = not has_float64(xp, inputs.device)
     problem = rule, params, status, data, selection
     point = on_values(inputs, elements, _analyse_narrowly if is_narrow else analyse, *problem)
-    smooth, moves = status == Status.OK, _which_move(rule, without_spread(params))
+    smooth, moves = status == Status.OK, which_move(rule, params)
     zeros = xp.zeros_like(point.root[..., 0])
 
     def settled(settle: Settle, arrays: Arrays, used: Array, exact: Exact | None = None) -> Arrays:
@@ -69,14 +79,30 @@ def with_gradients(
         arguments = rule, moves, point, given, (smooth, seeds)
         return tuple(arrays_in(on_values(inputs, elements, _pull_back, *arguments)))
 
-    values = list(arrays_in(without_spread(shown[0])))
-    *moving, rss = tracer.attach_settled(
-        (*compress(values, moves), shown[1]), surrogate, tuple(arrays_in(given)), pullback
+    values = compress(arrays_in(without_spread(shown[0])), moves)
+    *moved, rss = tracer.attach_settled(
+        (*values, shown[1]), surrogate, tuple(arrays_in(given)), pullback
     )
-    arrays = [moving.pop(0) if does else value for value, does in zip(values, moves, strict=True)]
     # No closure above may see these, or the graph would hold itself and never be freed.
-    linked = with_arrays(without_spread(shown[0]), arrays)
-    return linked._replace(spread=shown[0].spread) if hasattr(linked, "spread") else linked, rss
+    return with_moved(shown[0], moves, moved), rss
+
+
+def with_moved(params: Any, moves: tuple[bool, ...], moved: list[Array]) -> Any:
+    """The params, with those arrays in the places of the ones that move."""
+    plain, remaining = without_spread(params), iter(moved)
+    pairs = zip(arrays_in(plain), moves, strict=True)
+    linked = with_arrays(plain, [next(remaining) if does else value for value, does in pairs])
+    return linked._replace(spread=params.spread) if hasattr(linked, "spread") else linked
+
+
+def gradients_of(
+    engine: Engine, rule: Stationary, moves: Any, params: Any, status: Array, *others: Any
+) -> Any:
+    """By the data and the weights. `others` are the data, the selection and the cotangents."""
+    data, selection, seeds = others
+    point = analyse(engine, rule, params, status, data, selection)
+    given, smooth = (data, selection.weights), status == Status.OK
+    return _pull_back(engine, rule, moves, point, given, (smooth, seeds))
 
 
 def _analyse_narrowly(engine: Engine, *problem: Any) -> Point:
@@ -84,15 +110,16 @@ def _analyse_narrowly(engine: Engine, *problem: Any) -> Point:
     return Point(*in_dtype(engine.xp, engine.dtype, point[:2]), *point[2:])
 
 
-def _which_move(rule: Stationary, params: Any) -> tuple[bool, ...]:
+def which_move(rule: Stationary, params: Any) -> tuple[bool, ...]:
     """For each array of the params, whether a move changes it. The others need no derivative."""
-
-    def ones(shape: tuple[int, ...]) -> Any:
-        return [ones(shape[1:]) for _ in range(shape[0])] if shape else Dual(NUMPY.float64(1.0))
-
-    probe = map_arrays(lambda array: ones(tuple(array.shape[1:])), params)
-    moved = rule.moved(DualNamespace(NUMPY), probe, variables([0.0] * rule.freedom(probe)))
-    return tuple(any(x.slopes for x in leaves(field)) for field in _fields(moved))
+    params = without_spread(params)
+    key = getattr(rule, "model", rule), *(tuple(x.shape[1:]) for x in arrays_in(params))
+    if key not in _MOVES:
+        probe = map_arrays(lambda x: nest(x.shape[1:], lambda _: Dual(NUMPY.float64(1.0))), params)
+        with quietly():
+            moved = rule.moved(DualNamespace(NUMPY), probe, variables([0.0] * rule.freedom(probe)))
+        _MOVES[key] = tuple(any(x.slopes for x in leaves(field)) for field in _fields(moved))
+    return _MOVES[key]
 
 
 def _fields(params: Any) -> list[Any]:

@@ -57,7 +57,10 @@ def _undisturbed(work: Callable[[], Result]) -> Result:
         run()
     try:
         return future.result()
-    except (ImportError, OSError, RuntimeError, AttributeError) as error:
+    except MemoryError:
+        raise
+    # A broken installation may raise anything as it is imported.
+    except Exception as error:
         raise CompilerError(f"llvmlite does not work here: {error}") from error
 
 

@@ -202,8 +202,7 @@ class CudaPrinter(Printer):
             names[node.id] = self.define(node.dtype, start)
         rows = "rows" if step.rows.most is None else f"smaller(rows, {step.rows.most})"
         lane, lanes = ("0", 1) if self._alone else ("lane", self.group)
-        if self.steps:
-            self.do("#pragma unroll")
+        self.do("#pragma unroll" if self.steps else "#pragma unroll 1")
         more = f"step < {self.steps}" if self.steps else f"step * {lanes} < {rows}"
         with self.braces(f"for (int step = 0; {more}; step++)"):
             self.do(f"const bool alive = step * {lanes} + {lane} < {rows};")

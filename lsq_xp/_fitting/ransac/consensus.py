@@ -36,6 +36,7 @@ GIVEN_BITS, _ESTIMATED_BITS = 15, 12
 # Its quartiles and local refits are on fewer still.
 _PREVIEW_BITS = 10
 _MOST_CROWDS = 16
+_MOST_TRIALS_A_LAUNCH = 2**15
 # An estimated threshold may take in this share of the data's box.
 _SMALL = 0.5
 # A level line is accepted after so many trials, in which a sharp one would probably have shown.
@@ -101,6 +102,11 @@ def _response(model: Any) -> int | None:
     return None if last.axes else k
 
 
+def is_endless(engine: Engine, budget: Budget) -> bool:
+    """Whether one launch could keep a GPU for long. Nothing can interrupt a kernel there."""
+    return not engine.on_host and budget.max_trials.value > _MOST_TRIALS_A_LAUNCH
+
+
 def _find_among(
     engine: Engine,
     job: Job,
@@ -112,11 +118,12 @@ def _find_among(
     crowds: int,
 ) -> Consensus:
     """A problem whose winner rests on a crowd is done again without it, up to so many times."""
+    solve = engine.solve_stepwise if is_endless(engine, budget) else engine.solve
     if voters is None:
-        result = engine.solve(search_and_settle, job, Rows(data), threshold, budget)
+        result = solve(search_and_settle, job, Rows(data), threshold, budget)
         voters = Voters(data, None, None, None)
     else:
-        found = engine.solve(_search, job, voters.for_kernel(), threshold, budget)
+        found = solve(_search, job, voters.for_kernel(), threshold, budget)
         result = engine.solve(_settle, job, Rows(data), Rows(selection), found)
     if crowds:
         again = job, data, selection, threshold, budget, voters, crowds - 1, result.crowd

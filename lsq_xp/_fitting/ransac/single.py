@@ -1,5 +1,6 @@
 """The public call that fits a model to the rows that agree with it."""
 
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple, Self
 
 from ..._arrays.aliases import Array, ArrayLike
@@ -16,7 +17,7 @@ from ..call import FitCall, ModelPlanner
 from ..chunked import over_batch
 from ..gradients import as_fit_to
 from ..sampling import Job
-from .consensus import GIVEN_BITS, Consensus, find_consensus, search_and_settle
+from .consensus import GIVEN_BITS, Consensus, find_consensus, is_endless, search_and_settle
 from .search import Budget
 
 # Even the shortest search costs about this many plain fits.
@@ -62,7 +63,14 @@ class _Planner(ModelPlanner):
         if not isinstance(threshold, float | int) or not job.solver.is_narrow:
             return None
         arguments = job, Rows(data), Number(float(threshold)), budget
-        return Recipe(search_and_settle, arguments, most_rows=2**GIVEN_BITS, finish=_unless_crowded)
+        recipe = Recipe(search_and_settle, arguments, most_rows=2**GIVEN_BITS)
+        recipe = recipe._replace(finish=_unless_crowded, last_numbers=_numbers)
+        return None if is_endless(engine, budget) else recipe
+
+
+@lru_cache(typed=True)
+def _numbers(threshold: float, **options: Any) -> tuple[float, ...]:
+    return float(threshold), *(number.value for number in checked_budget(**options))
 
 
 def _unless_crowded(found: Consensus) -> RansacResult | None:
@@ -71,7 +79,7 @@ def _unless_crowded(found: Consensus) -> RansacResult | None:
 
 
 @traceable
-@planned(_Planner())
+@planned(_Planner(), varying=("threshold", "seed"))
 @with_dask(over_batch)
 def ransac(
     model: Model,

@@ -16,6 +16,7 @@ from ..._linalg.frame import Data, Frame, scale_of
 from ..._solvers.linear import Regression
 from ..._solvers.solver import Solver
 from ..._solvers.uncertainty import Spread, covariance, root_rows, standard_errors
+from ..derived import derived
 from ..model import Model
 from ..params import anchored, evaluate
 from ..protocol import NUMBERS, Input
@@ -40,33 +41,29 @@ class PolynomialParams(NamedTuple):
 
         Far from x = 0 they cancel badly when summed, which `predict` avoids.
         """
-        xp = namespace_of(self.terms)
-        first, *rest = self._in_powers_of_x(
-            [self.terms[..., k : k + 1] for k in range(self.terms.shape[-1])]
-        )
-        return xp.concat([anchored(self, first, slice(1, 2)), *rest], axis=-1)
+        origin = anchored(self, self.origin, 0)
+        coef = derived(_in_powers_of_x, self, self.terms, origin, self.shrink)
+        if not self.anchor.shape[-1]:
+            return coef
+        first = anchored(self, coef[..., :1], slice(1, 2))
+        return namespace_of(coef).concat([first, coef[..., 1:]], axis=-1)
 
     @property
     @traceable
     def cov(self) -> Array:
         """The covariance of `coef`."""
-        return covariance(self._in_powers_of_x(root_rows(self.spread)))
+        return covariance(self._root())
 
     @property
     @traceable
     def stderr(self) -> Array:
         """The roots of the diagonal of `cov`."""
-        return standard_errors(self._in_powers_of_x(root_rows(self.spread)))
+        return standard_errors(self._root())
 
-    def _in_powers_of_x(self, terms: Sequence[Array]) -> list[Array]:
-        """Horner's rule, on polynomials in x."""
+    def _root(self) -> list[Array]:
         origin, shrink = anchored(self, self.origin, 0)[..., None], self.shrink[..., None]
-        coef = [terms[-1]]
         with quietly():
-            for term in reversed(terms[:-1]):
-                coef = [term, *(each * shrink for each in coef)]
-                coef = [low - high * origin for low, high in pairwise(coef)] + coef[-1:]
-        return coef
+            return _in_powers_of_x(namespace_of(origin), root_rows(self.spread), origin, shrink)
 
     @traceable
     def predict(self, x: ArrayLike, /) -> Array:
@@ -80,6 +77,15 @@ class PolynomialParams(NamedTuple):
 
     def __repr__(self) -> str:
         return describe(self, "coef")
+
+
+def _in_powers_of_x(xp: Namespace, terms: Sequence[Any], origin: Any, shrink: Any) -> list[Any]:
+    """Horner's rule, on polynomials in x."""
+    coef = [terms[-1]]
+    for term in reversed(terms[:-1]):
+        coef = [term, *(each * shrink for each in coef)]
+        coef = [low - high * origin for low, high in pairwise(coef)] + coef[-1:]
+    return coef
 
 
 def _predict(xp: Namespace, params: PolynomialParams, data: Data) -> Column:

@@ -4,11 +4,12 @@ In coordinates centred on the sources, the matrix's last entry is taken to be 1.
 unless the horizon runs through their very centre.
 """
 
+import operator
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 from ..._arrays.aliases import Array, Namespace
-from ..._arrays.libraries import namespace_of, quietly
 from ..._arrays.status import Status, first_status
 from ..._arrays.tracing import traceable
 from ..._kernels import Column, Value, jacobi
@@ -42,13 +43,16 @@ class HomographyParams(TransformParams):
     @traceable
     def matrix(self) -> Array:
         """``(..., 3, 3)``, of unit Frobenius norm and positive determinant."""
-        xp, matrix = namespace_of(self.rows), TransformParams(*self).matrix
-        with quietly():
-            first, *others = ([self.rows[..., i, j] for j in range(3)] for i in range(3))
-            flipped = dot(first, jacobi.cross(others))[..., None, None] < 0
-            matrix = xp.where(flipped, -matrix, matrix)
-            matrix = matrix / xp.max(xp.abs(matrix), axis=(-2, -1), keepdims=True)
-            return matrix / xp.sqrt(xp.sum(matrix * matrix, axis=(-2, -1), keepdims=True))
+        return super().matrix
+
+    @staticmethod
+    def _matrix(xp: Namespace, rows: Any, origins: list[Value], scales: list[Value]) -> Any:
+        entries = [x for row in TransformParams._matrix(xp, rows, origins, scales) for x in row]
+        determinant = dot(rows[0], jacobi.cross(rows[1:]))
+        size = reduce(operator.add, map(xp.abs, entries)) * (determinant / xp.abs(determinant))
+        entries = [x / size for x in entries]
+        norm = xp.sqrt(dot(entries, entries))
+        return [[x / norm for x in entries[k : k + 3]] for k in (0, 3, 6)]
 
 
 def _noise(xp: Namespace, frame: Frame, *sides: int) -> Value:

@@ -4,11 +4,11 @@ from typing import Any, ClassVar, NamedTuple
 
 from ..._arrays.aliases import Array, ArrayLike, Namespace
 from ..._arrays.display import describe
-from ..._arrays.libraries import device_of, namespace_of, quietly
 from ..._arrays.tracing import traceable
 from ..._kernels import Column, Value
 from ..._kernels.rows import dot, largest, localised
 from ..._linalg.frame import Data
+from ..derived import derived
 from ..model import Model
 from ..params import anchored, evaluate
 from ..protocol import POINTS, Input
@@ -27,20 +27,23 @@ class TransformParams(NamedTuple):
     @traceable
     def matrix(self) -> Array:
         """``(..., d + 1, d + 1)``, which acts on the column ``(*src, 1)``."""
-        xp, d = namespace_of(self.rows), self.rows.shape[-1] - 1
         origins = anchored(self, self.origins, slice(None))
-        with quietly():
-            linear = self.rows[..., :d] / self.scales[..., :1, None]
-            moved = self.rows[..., d:] - xp.sum(
-                linear * origins[..., None, :d], axis=-1, keepdims=True
-            )
-            local = xp.concat([linear, moved], axis=-1)
-            last = local[..., d:, :]
-            if last.shape[-2] == 0:
-                corner = xp.arange(d + 1, device=device_of(local)) == d
-                last = xp.zeros_like(local[..., :1, :]) + xp.astype(corner, local.dtype)
-            top = local[..., :d, :] * self.scales[..., 1:, None] + origins[..., d:, None] * last
-            return xp.concat([top, last], axis=-2)
+        return derived(self._matrix, self, self.rows, origins, self.scales)
+
+    @staticmethod
+    def _matrix(xp: Namespace, rows: Any, origins: list[Value], scales: list[Value]) -> Any:
+        d, shrink = len(origins) // 2, 1.0 / scales[0]
+        local = []
+        for *linear, shift in rows:
+            linear = [x * shrink for x in linear]
+            local.append([*linear, shift - dot(linear, origins[:d])])
+        last = local[d] if len(rows) > d else [None] * d + [1.0]
+        pairs = [zip(row, last, strict=True) for row in local[:d]]
+        top = [
+            [x * scales[1] if y is None else x * scales[1] + at * y for x, y in row]
+            for row, at in zip(pairs, origins[d:], strict=True)
+        ]
+        return [*top, [0.0 if y is None else y for y in last]]
 
     @traceable
     def transform(self, src: ArrayLike, /) -> Array:

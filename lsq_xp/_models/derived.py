@@ -1,0 +1,84 @@
+"""Arrays that follow from a fit's params alone, such as a transform's matrix."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from .._arrays.aliases import Array, Namespace
+from .._arrays.libraries import namespace_of, quietly
+from .._arrays.tracing import Arrays, plain_autograd
+from .._engine import Engine, Recipe, Rows, nest, planned
+from .._kernels.dual import Dual, DualNamespace, constants, each_leaf, variables
+
+Formula = Callable[..., Any]
+
+
+def derived(formula: Formula, params: Any, first: Array, *others: Array) -> Array:
+    """What ``formula(xp, first, *others)`` gives, with nested lists for a problem's own axes."""
+    # A plan takes rows, so each problem becomes one.
+    batch = (slice(None),) * (params.anchor.ndim - 1)
+
+    def value(formula: Formula, *arrays: Array) -> Array:
+        rows = [array[(*batch, None, ...)] for array in (*arrays, *others)]
+        return _by_rows(formula, len(batch) + 1, *rows)[(*batch, 0, ...)]
+
+    tracer = plain_autograd([first])
+    if tracer is None or tracer.may_differentiate(others):
+        return value(formula, first)
+    return tracer.attach_settled(
+        (value(formula, tracer.detach(first)),),
+        lambda _, first: (value(formula, first),),
+        (first,),
+        lambda seed: (value(_pullback(formula), seed, tracer.detach(first)),),
+    )[0]
+
+
+def _flat(tree: Any) -> list[Any]:
+    return [x for each in tree for x in _flat(each)] if isinstance(tree, list) else [tree]
+
+
+@cache
+def _pullback(formula: Formula) -> Formula:
+    def pulled_back(xp: Namespace, seed: Any, first: Any, *others: Any) -> Any:
+        entries = iter(variables(_flat(first)))
+        duals = each_leaf(lambda _: next(entries), first)
+        found = formula(DualNamespace(xp), duals, *constants(others))
+        terms = [(x, y) for x, y in zip(_flat(seed), _flat(found), strict=True) if type(y) is Dual]
+
+        def by(entry: Dual) -> Any:
+            (k,) = entry.slopes
+            return sum(x * y.slopes[k] for x, y in terms if k in y.slopes)
+
+        return each_leaf(by, duals)
+
+    return pulled_back
+
+
+def _kernel(xp: Namespace, formula: Formula, fields: Arrays) -> tuple[Rows, Any]:
+    ones = xp.ones_like(_flat(fields[0])[0])
+    return Rows(each_leaf(lambda x: ones * x, formula(xp, *fields))), xp.lift(True)
+
+
+class _Planner:
+    def axes(self, formula: Formula, axes: int, *fields: Array) -> list[int]:
+        return [field.ndim - axes + 1 for field in fields]
+
+    def recipe(self, engine: Engine, formula: Formula, axes: int, *fields: Array) -> Recipe:
+        return Recipe(_kernel, (formula, Rows(fields)), is_straight=True, may_fail=False)
+
+
+@planned(_Planner())
+def _by_rows(formula: Formula, axes: int, *fields: Array) -> Array:
+    xp = namespace_of(fields[0])
+
+    def entries(array: Array) -> Any:
+        return nest(array.shape[axes:], lambda position: array[(..., *position)])
+
+    def stacked(found: Any) -> Array:
+        if isinstance(found, list):
+            return xp.stack(list(map(stacked, found)), axis=axes)
+        return xp.full_like(_flat(given[0])[0], found) if isinstance(found, float) else found
+
+    given = list(map(entries, fields))
+    with quietly():
+        return stacked(formula(xp, *given))
