@@ -217,3 +217,24 @@ def test_a_tiny_chance_takes_the_whole_budget(xp):
         lx.ransac, Label(2), labels(5, 100).astype(np.float32), threshold=0.1, max_trials=3000
     )
     assert (found.status, found.trials, found.n_inliers) == (Status.LOW_CONFIDENCE, 3000, 5)
+
+
+@pytest.mark.parametrize(
+    "test", [lambda xp, x: x != 0, lambda xp, x: ~xp.isfinite(x / (x - x)), lambda xp, x: x]
+)
+def test_conditions_of_any_kind(test):
+    @dataclass(frozen=True)
+    class Slope(lx.Model):
+        inputs: ClassVar = {"x": lx.Input(), "y": lx.Input()}
+
+        def sample_size(self, data):
+            return 1
+
+        def through(self, xp, x, y):
+            return [xp.where(test(xp, x[0]), y[0] / x[0], xp.nan)]
+
+        def residual(self, xp, params, data):
+            return data[1] - params.theta[0] * data[0]
+
+    with lx.options(fuse="always"):
+        assert_allclose(lx.fit(Slope(), [1, 2, 3], [2, 4, 6]).check().params.theta, [2])

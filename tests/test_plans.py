@@ -94,3 +94,23 @@ def test_an_address_is_the_one_that_numpy_reports():
     array = np.arange(12.0).reshape(3, 4)
     for view in array, array[::-1, 1:], np.broadcast_to(array[1], (5, 4)):
         assert address_of(view) == view.ctypes.data
+
+
+def test_new_thresholds_and_seeds_need_no_new_plan():
+    a, _ = system((), 0, rows=60)
+    cases = [{"threshold": 0.1 * k, "seed": k} for k in range(1, 6)]
+    lx.ransac(lx.Line(), a, **cases[0])
+    with mock.patch.object(plan, "describe", side_effect=AssertionError):
+        found = [lx.ransac(lx.Line(), a, **case) for case in cases]
+    with mock.patch.object(plan._Plan, "__call__", return_value=None):
+        for one, case in zip(found, cases, strict=True):
+            assert_same_bits(one, lx.ransac(lx.Line(), a, **case))
+    with pytest.raises(ValueError, match="seed"):
+        lx.ransac(lx.Line(), a, threshold=0.1, seed=-1)
+
+
+def test_a_mask_may_be_the_weights_too():
+    a, b = system((), 0)
+    mask = b > -1
+    found = lx.lstsq(a, b, weights=mask, where=mask).x
+    np.testing.assert_allclose(found, np.linalg.lstsq(a[mask], b[mask])[0])

@@ -193,3 +193,118 @@ def test_error_bars_hold_the_truth(outliers, threshold):
     covered = np.abs(found.params.coef - [0, 2]) < 1.96 * found.params.stderr
     assert found.ok.mean() > 0.95
     assert_allclose(covered[found.ok].mean(axis=0), 0.945, atol=0.025)
+
+
+@pytest.mark.parametrize("threshold", [0.002, 0.003, 0.006, None])
+def test_no_threshold_makes_a_circle_of_a_floor(threshold):
+    rng = np.random.default_rng(0)
+    points, angles = rng.uniform(-2, 2, (60, 400, 2)) * [1, 0], rng.uniform(0, 7, (60, 100))
+    points[:, :100] = 0.2 * np.stack([np.cos(angles), np.sin(angles) + 1], axis=-1)
+    points += rng.normal(0, 0.002, points.shape)
+    found = lx.ransac(lx.Circle(), points, threshold=threshold)
+    assert found.ok.mean() > 0.85
+    assert_allclose(found.params.radius[found.ok], 0.2, atol=0.005)
+    floors = lx.ransac(lx.Circle(), points[:, 100:200], threshold=threshold, max_trials=500)
+    assert not floors.ok.any()
+
+
+@pytest.mark.parametrize(
+    ("degrees", "noise", "threshold"), [(30, 0.0075, 0.023), (90, 0.03, None), (360, 0.08, None)]
+)
+def test_a_noisy_arc_is_the_circle_of_its_fit(degrees, noise, threshold):
+    rng = np.random.default_rng(0)
+    angles = rng.uniform(0, np.radians(degrees), (30, 200))
+    points = np.stack([np.cos(angles), np.sin(angles)], -1) + rng.normal(0, noise, (30, 200, 2))
+    found = lx.ransac(lx.Circle(), points, threshold=threshold)
+    assert found.ok.mean() > 0.85
+    radii = lx.fit(lx.Circle(), points).params.radius
+    assert_allclose(found.params.radius[found.ok], radii[found.ok], rtol=0.1)
+
+
+@pytest.mark.parametrize("code", [-9999, 99, 0, 9.97e36])
+def test_a_code_for_gaps_is_no_step_of_rounding(code):
+    x, y = np.arange(100.0), np.full(100, 5.0)
+    y[::20] = code
+    found = lx.ransac(lx.Polynomial(1), x, y).check()
+    assert_allclose(found.params.coef, [5, 0], atol=1e-9)
+    assert found.n_inliers == 95
+
+
+@pytest.mark.parametrize("threshold", [0.4, None])
+@pytest.mark.parametrize(("dtype", "rest"), [(np.float32, 1e-4), (np.float64, 1e-13)])
+def test_rows_far_from_a_resting_majority_are_no_fill_values(dtype, rest, threshold):
+    rng = np.random.default_rng(0)
+    x = np.r_[rest * rng.normal(size=160), rng.uniform(20, 100, 40)]
+    y = 2 * x + 1 + rng.normal(0, 0.1, 200)
+    found = lx.ransac(lx.Polynomial(1), x.astype(dtype), y.astype(dtype), threshold=threshold)
+    assert_allclose(found.check().params.coef, [1, 2], atol=0.03)
+
+
+@pytest.mark.parametrize(
+    "store",
+    [
+        lambda p: np.c_[p[:, :2], p[:, 2].round(2)],
+        lambda p: np.c_[p[:, :2].round(3), p[:, 2].round(2)],
+        lambda p: (p.round(2) + 1000).astype(np.float32),
+        lambda p: (p + np.array([0, 0, 9])).astype(np.float16),
+    ],
+)
+def test_a_level_plane_is_as_noisy_as_the_rounding_of_its_height(store):
+    rng = np.random.default_rng(0)
+    points = rng.uniform(0, 10, (2000, 3))
+    points[:1800, 2] = 1 + 0.0005 * points[:1800, 0] + rng.normal(0, 0.004, 1800)
+    found = lx.ransac(lx.Plane(), store(points)).check()
+    assert found.inliers[:1800].mean() > 0.98
+    assert_allclose(found.params.normal[0], -0.0005, atol=1e-4)
+
+
+def test_a_grid_of_pixels_is_no_rounding_of_their_depth():
+    rng, (i, j) = np.random.default_rng(0), np.indices((30, 30)).reshape(2, -1)
+    depth = 0.5 * i + rng.normal(0, 0.001, 900) + np.where(np.arange(900) % 7, 0, 0.1)
+    assert lx.ransac(lx.Plane(), np.c_[i, j, depth]).check().threshold < 0.005
+
+
+@pytest.mark.parametrize("threshold", [0.03, None])
+def test_a_blob_inside_the_threshold_cannot_win(threshold):
+    rng = np.random.default_rng(0)
+    points = rng.uniform(-10, 10, (3000, 3))
+    points[:1000, 2], points[1500:] = rng.normal(-1.5, 0.01, 1000), rng.normal(0, 1e-4, (1500, 3))
+    found = lx.ransac(lx.Plane(), points, threshold=threshold).check()
+    assert_allclose(found.params.offset, 1.5, atol=0.002)
+
+
+@pytest.mark.parametrize("threshold", [1.0, None])
+@pytest.mark.parametrize(("levels", "replicates"), [(2, 50), (5, 20), (5, 200)])
+def test_replicates_keep_their_votes(levels, replicates, threshold):
+    rng, x = np.random.default_rng(0), np.repeat(np.arange(levels, dtype=float), replicates)
+    y = np.round(2 * x + 1 + rng.normal(0, 0.3, (20, len(x))))
+    y[:, ::5] += rng.integers(4, 20, y[:, ::5].shape)
+    found = lx.ransac(lx.Polynomial(1), x, y, threshold=threshold).check()
+    assert not found.inliers[:, ::5].any()
+    assert_allclose(found.params.coef, [[1, 2]] * 20, atol=0.3)
+
+
+def test_noise_that_was_copied_is_still_noise():
+    x, y = np.tile(np.random.default_rng(0).uniform(size=(2, 20, 60)), 10)
+    assert lx.ransac(lx.Polynomial(1), x, y, max_trials=500).ok.sum() <= 1
+
+
+@pytest.mark.parametrize("threshold", [0.02, 0.35, 0.4])
+def test_a_slice_of_a_cloud_is_no_plane(threshold):
+    clouds = np.random.default_rng(0).uniform(size=(10, 1000, 3))
+    assert not lx.ransac(lx.Plane(), clouds, threshold=threshold, max_trials=2000).ok.any()
+
+
+@pytest.mark.parametrize(("model", "inputs"), [(lx.Rigid(), 2), (lx.Affine(), 2), (lx.Line(), 1)])
+def test_transposed_points_are_refused_at_once(model, inputs):
+    with pytest.raises(ValueError, match="transpose"):
+        lx.ransac(model, *[np.ones((3, 200 if inputs == 2 else 20_000))] * inputs)
+
+
+def test_fewer_rows_than_a_long_sample():
+    points = np.random.default_rng(0).normal(size=(2, 3, 200))
+    points[1, 0, 0] = np.nan
+    found = lx.ransac(lx.Plane(), points)
+    assert found.status.tolist() == [Status.TOO_FEW_POINTS, Status.NON_FINITE]
+    assert np.isnan(found.params.normal).all()
+    assert not found.inliers.any()

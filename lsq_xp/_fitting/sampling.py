@@ -34,6 +34,16 @@ class Job(NamedTuple):
     def of(cls, model: Any, data: Data) -> "Job":
         return cls(model, model.solver(data), model.sample_size(data), model.components(data))
 
+    @property
+    def response(self) -> int:
+        """The input that residuals are measured along."""
+        inputs = enumerate(self.model.inputs.values())
+        return max(k for k, it in inputs if not (it.is_sigma or it.per_problem))
+
+    @property
+    def is_regression(self) -> bool:
+        return not list(self.model.inputs.values())[self.response].axes
+
 
 class Evidence(NamedTuple):
     """Some of a problem's rows."""

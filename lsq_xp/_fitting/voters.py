@@ -98,7 +98,7 @@ def without_crowd(xp: Namespace, voters: Voters, crowd: Array, kept: int) -> Vot
 
 
 def without_repeats(xp: Namespace, voters: Voters, response: int | None, kept: int) -> Voters:
-    """A repeated row has one vote. So have few rows of a `response` far more common than others.
+    """A row counts no more often than a typical row does. A much too common `response` hardly does.
 
     A floor, a saturation or a code for a gap would pass for a level shape without any noise.
     """
@@ -113,33 +113,48 @@ def without_repeats(xp: Namespace, voters: Voters, response: int | None, kept: i
     problems = max(array.shape[0] for array in (used, *data))
     columns = [xp.broadcast_to(x, (problems, *x.shape[1:])) for x in columns]
     table = xp.where(used[:, :, None], xp.concat(columns, axis=2), xp.inf)
-    used = used & _is_first_of_its_kind(xp, table)
+    used = used & ~_repeats(xp, table, used)
     if response is not None:
         used = used & ~_piles_up(xp, data[response], used, kept)
     return _without(xp, voters, ~used)
 
 
-def _is_first_of_its_kind(xp: Namespace, table: Array) -> Array:
+def _runs(xp: Namespace, differs: Array) -> tuple[Array, Array]:
+    """For sorted rows, how many equal ones come before each, and how many there are in all."""
+    edge = xp.ones((differs.shape[0], 1), dtype=xp.bool, device=differs.device)
+    is_start = xp.concat([edge, differs, edge], axis=1)
+    starts = xp.argsort(xp.astype(~is_start, xp.int8), axis=1, stable=True)
+    runs = xp.cumulative_sum(xp.astype(is_start[:, :-1], starts.dtype), axis=1)
+    start, stop = (xp.take_along_axis(starts, each, axis=1) for each in (runs - 1, runs))
+    return positions(xp, start, 1) - start, stop - start
+
+
+def _median(xp: Namespace, ties: Array, chosen: Array, without: Array | int = 0) -> Array:
+    """Of the chosen ones but for so many of the largest."""
+    ordered = xp.sort(xp.where(chosen, ties, ties.shape[1]), axis=1)
+    size = xp.astype(xp.count_nonzero(chosen, axis=1), ties.dtype)[:, None] - without
+    return xp.take_along_axis(ordered, size // 2, axis=1)
+
+
+def _repeats(xp: Namespace, table: Array, used: Array) -> Array:
+    """The surplus rows. Replicates keep their votes, unless every row has as many."""
     order = xp.argsort(table[..., -1], axis=1, stable=True)
     for k in reversed(range(table.shape[2] - 1)):
         keys = xp.take_along_axis(table[..., k], order, axis=1)
         order = xp.take_along_axis(order, xp.argsort(keys, axis=1, stable=True), axis=1)
     ordered = xp.take_along_axis(table, order[:, :, None], axis=1)
-    differs = xp.any(ordered[:, 1:, :] != ordered[:, :-1, :], axis=2)
-    first = xp.concat([xp.ones_like(order[:, :1], dtype=xp.bool), differs], axis=1)
-    return xp.take_along_axis(first, xp.argsort(order, axis=1), axis=1)
+    earlier, ties = _runs(xp, xp.any(ordered[:, 1:, :] != ordered[:, :-1, :], axis=2))
+    used = xp.take_along_axis(xp.broadcast_to(used, order.shape), order, axis=1)
+    usual = _median(xp, ties, used, xp.max(xp.where(used, ties, 0), axis=1, keepdims=True))
+    unit = _median(xp, ties, used & (earlier == 0))
+    surplus = (earlier > 0) & ((earlier + 1) * unit > xp.minimum(ties, usual))
+    return xp.take_along_axis(surplus, xp.argsort(order, axis=1), axis=1)
 
 
 def _piles_up(xp: Namespace, y: Array, used: Array, fewest: int) -> Any:
     """The surplus rows of a value that is far more common than others."""
     order = xp.argsort(keys := xp.where(used, y, xp.inf), axis=1, stable=True)
-    ordered, edge = xp.take_along_axis(keys, order, axis=1), xp.ones_like(used[:, :1])
-    is_start = xp.concat([edge, ordered[:, 1:] != ordered[:, :-1], edge], axis=1)
-    starts = xp.argsort(xp.astype(~is_start, xp.int8), axis=1, stable=True)
-    runs = xp.cumulative_sum(xp.astype(is_start[:, :-1], starts.dtype), axis=1)
-    start, stop = (xp.take_along_axis(starts, each, axis=1) for each in (runs - 1, runs))
-    ties = xp.sort(xp.where(ordered < xp.inf, stop - start, used.shape[1]), axis=1)
-    median = xp.take_along_axis(ties, xp.count_nonzero(used, axis=1)[:, None] // 2, axis=1)
-    earlier = positions(xp, used, 1) - start
-    surplus = (earlier >= _MOST_TIES * median) & (earlier >= fewest)
+    ordered = xp.take_along_axis(keys, order, axis=1)
+    earlier, ties = _runs(xp, ordered[:, 1:] != ordered[:, :-1])
+    surplus = (earlier >= _MOST_TIES * _median(xp, ties, ordered < xp.inf)) & (earlier >= fewest)
     return xp.take_along_axis(surplus, xp.argsort(order, axis=1), axis=1)

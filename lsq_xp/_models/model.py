@@ -2,12 +2,11 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
-from functools import reduce
 from typing import Any, ClassVar
 
 from .._arrays.aliases import Namespace
 from .._kernels import Column, Value
-from .._kernels.rows import added, length
+from .._kernels.rows import added, all_of, dot, flat_columns, largest, length, localised
 from .._linalg.frame import Data
 from .._linalg.implicit import Stationary
 from .._solvers.solver import Fitted, Solver
@@ -103,20 +102,21 @@ class Model(Stationary):
         return True
 
     def admits(
-        self, xp: Namespace, params: Any, data: Data, inliers: Column, threshold: Value
+        self,
+        xp: Namespace,
+        params: Any,
+        data: Data,
+        inliers: Column,
+        used: Column | None,
+        threshold: Value,
     ) -> Value:
-        """Whether RANSAC may accept this refit to these inliers."""
+        """Whether RANSAC may accept this shape, with these inliers among the rows in use."""
         return True
 
     def crowds(self, xp: Namespace, data: Data, row: Data, threshold: Value) -> Column:
-        """Whether a row says no more than that `row` does. By default, whether it is the same."""
-        pairs = (
-            pair
-            for columns, values in zip(data, row, strict=True)
-            for pair in (
-                zip(columns, values, strict=True)
-                if isinstance(values, list)
-                else [(columns, values)]
-            )
-        )
-        return reduce(lambda same, other: same & other, (x == y for x, y in pairs))
+        """Whether a row says no more than that `row`: it is the same, or a point as close."""
+        if len(data) == 1 and isinstance(data[0], list):
+            gaps = localised(data[0], row[0], largest(xp, [threshold]))
+            return dot(gaps, gaps) <= 1.0
+        pairs = zip(flat_columns(data), flat_columns(row), strict=True)
+        return all_of(x == y for x, y in pairs)

@@ -89,7 +89,9 @@ class LlvmPrinter(Printer):
         lines = [
             *(f"declare {result} @{name}{arguments}" for result, arguments, name in declared),
             *sorted(code.declarations),
-            "define i32 @kernel(ptr %table, i64 %start, i64 %stop, ptr %cancel) nounwind {",
+            "define i32 @kernel(ptr %table, i64 %start, i64 %stop, ptr %cancel) nounwind"
+            # Tuning for a particular processor can more than double the compiler's time.
+            ' "tune-cpu"="generic" {',
             *code.entry,
             *code.lines,
             "}",

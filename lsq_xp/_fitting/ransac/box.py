@@ -12,9 +12,11 @@ from ..._kernels.rows import count, flat_columns, like_data
 from ..._linalg.frame import Data
 from ..sampling import Evidence, Job
 
+_ROUNDINGS = 8
 
-def ball_volume(dimensions: int) -> float:
-    return math.exp(dimensions / 2 * math.log(math.pi) - math.lgamma(dimensions / 2 + 1))
+
+def log_ball_volume(dimensions: int) -> float:
+    return dimensions / 2 * math.log(math.pi) - math.lgamma(dimensions / 2 + 1)
 
 
 class Box(NamedTuple):
@@ -23,8 +25,8 @@ class Box(NamedTuple):
     lower: Data
     middle: Data
     upper: Data
-    reach: list[Value]
-    """For each column, the distance from the middle at which rounding hides the bulk."""
+    halves: Data
+    """About half of the distance between the quartiles, even if one of them is a fill value."""
 
     @classmethod
     def of(cls, xp: Namespace, evidence: Evidence) -> "Box":
@@ -49,12 +51,25 @@ class Box(NamedTuple):
         parts = list(zip(lower, middle, upper, halves, reach, strict=True))
         lower = [xp.where(at - low > far, at - half, low) for low, at, _, half, far in parts]
         upper = [xp.where(high - at > far, at + half, high) for _, at, high, half, far in parts]
-        return cls(like_data(data, lower), like_data(data, middle), like_data(data, upper), reach)
+        return cls(*(like_data(data, each) for each in (lower, middle, upper, halves)))
 
-    def is_remote(self, xp: Namespace, row: Data) -> Value:
-        """A shape through such a row could not tell the others apart, and might claim them all."""
-        terms = zip(flat_columns(row), flat_columns(self.middle), self.reach, strict=True)
-        return reduce(operator.or_, (xp.abs(x - at) > far for x, at, far in terms))
+    @property
+    def sides(self) -> Data:
+        pairs = zip(flat_columns(self.lower), flat_columns(self.upper), strict=True)
+        return like_data(self.lower, [high - low for low, high in pairs])
+
+    def is_remote(self, xp: Namespace, job: Job, row: Data, threshold: Value) -> Value:
+        """Whether its rounding would hide the others from a shape through it."""
+        k = job.response
+        terms = zip(
+            *(flat_columns((each[k],)) for each in (row, self.middle, self.halves)), strict=True
+        )
+        eps = _ROUNDINGS * float(xp.finfo(flat_columns(row)[0].dtype).eps)
+        far = (
+            (eps * xp.abs(x - at) > xp.maximum(half, threshold)) & (half > 0)
+            for x, at, half in terms
+        )
+        return reduce(operator.or_, far)
 
     def extent(self, xp: Namespace, model: Any, sides: list[Value]) -> Value:
         """What lengths along the columns come to, in the units of a residual."""
@@ -62,6 +77,5 @@ class Box(NamedTuple):
 
     def radius(self, xp: Namespace, job: Job) -> Value:
         """A threshold of this size would take in all of a box twice the interquartile range."""
-        pairs = zip(flat_columns(self.lower), flat_columns(self.upper), strict=True)
-        whole = 2.0 * self.extent(xp, job.model, [high - low for low, high in pairs])
-        return whole * ball_volume(job.components) ** (-1 / job.components)
+        whole = 2.0 * self.extent(xp, job.model, flat_columns(self.sides))
+        return whole * math.exp(-log_ball_volume(job.components) / job.components)

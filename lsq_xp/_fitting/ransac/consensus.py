@@ -21,6 +21,7 @@ from ..._kernels.rows import (
 from ..._kernels.summary import has_bad_weights
 from ..._linalg.frame import Data, frame_of
 from ..._solvers.uncertainty import Spread, unknown
+from ..least_squares import fit_problems
 from ..sampling import Evidence, Job, Sampler
 from ..voters import Voters, are_all_voters, gather_voters, without_crowd, without_repeats
 from . import given_threshold, noise
@@ -29,16 +30,18 @@ from .ladder import Ladder
 from .refit import refit
 from .scoring import Scale, classify, within
 from .search import Budget, Progress, trials_needed
-from .significance import beats_chance, find_crowd, most_in_a_crowd
+from .significance import beats_chance, find_crowd, is_an_edge, most_in_a_crowd
 
 # A search is on at most 2 to this power of the rows: with a threshold, and without.
 GIVEN_BITS, _ESTIMATED_BITS = 15, 12
 # Its quartiles and local refits are on fewer still.
 _PREVIEW_BITS = 10
 _MOST_CROWDS = 16
+# A search is recorded number by number.
+_WIDEST, _LONG_SAMPLE = 1024, 16
 _MOST_TRIALS_A_LAUNCH = 2**15
-# An estimated threshold may take in this share of the data's box.
-_SMALL = 0.5
+# An estimated threshold may take in this share of the data's box, or more if it is Gaussian.
+_SMALL, _SMALL_BELL = 0.5, 0.8
 # A level line is accepted after so many trials, in which a sharp one would probably have shown.
 _TRIALS_FOR_A_LEVEL = 512
 
@@ -71,6 +74,9 @@ def find_consensus(
 ) -> Consensus:
     """`threshold` is an array, a `Number` or None."""
     problem = Job.of(model, data), data, selection, threshold, budget
+    _check_width(problem[0], data)
+    if data[0].shape[1] < problem[0].size > _LONG_SAMPLE:
+        return _too_few(engine, model, data, selection)
     if threshold is not None and are_all_voters(data, selection, GIVEN_BITS):
         found = _find_among(engine, *problem, None, _MOST_CROWDS)
     else:
@@ -84,22 +90,35 @@ def find_consensus(
     return found._replace(params=found.params._replace(spread=spread._replace(root=root)))
 
 
+def _check_width(job: Job, data: Data) -> None:
+    columns = sum(math.prod(array.shape[2:]) for array in data)
+    if (width := max(columns, job.size * job.components)) > _WIDEST:
+        raise ValueError(
+            f"A sample of this data has {width:,} numbers to fit, and ransac takes {_WIDEST:,}; "
+            "pass fewer columns, or transpose the data to (..., rows, columns)."
+        )
+
+
+def _too_few(engine: Engine, model: Any, data: Data, selection: Selection) -> Consensus:
+    """No problem has a sample's worth of rows, which is known without a search."""
+    xp, fitted = engine.xp, fit_problems(engine, model, data, selection)
+    status = xp.where(fitted.status < Status.TOO_FEW_POINTS, fitted.status, Status.TOO_FEW_POINTS)
+    nothing, zero = xp.full_like(fitted.rss, xp.nan), xp.zeros_like(status)
+    inliers = xp.zeros((status.shape[0], data[0].shape[1]), dtype=xp.bool, device=engine.device)
+    return Consensus(
+        fitted.params, inliers, nothing, nothing, zero, zero, status, zero > 0, zero - 1
+    )
+
+
 def _find(
     engine: Engine, job: Job, data: Data, selection: Selection, threshold: Any, budget: Budget
 ) -> Consensus:
     bits = _ESTIMATED_BITS if threshold is None else GIVEN_BITS
     voters = gather_voters(engine, data, selection, budget.key.value, bits)
     if threshold is None:
-        voters = without_repeats(engine.xp, voters, _response(job.model), most_in_a_crowd(job.size))
+        response = job.response if job.is_regression else None
+        voters = without_repeats(engine.xp, voters, response, most_in_a_crowd(job.size))
     return _find_among(engine, job, data, selection, threshold, budget, voters, _MOST_CROWDS)
-
-
-def _response(model: Any) -> int | None:
-    """Which input a regression predicts."""
-    *_, (k, last) = (
-        (k, x) for k, x in enumerate(model.inputs.values()) if not (x.is_sigma or x.per_problem)
-    )
-    return None if last.axes else k
 
 
 def is_endless(engine: Engine, budget: Budget) -> bool:
@@ -199,7 +218,7 @@ def _estimate(
     """The search, the params, their trial, the threshold, and whether they can be trusted."""
     xp, job, ladder = sampler.xp, sampler.job, Ladder(sampler, box)
     first_limit = budget.max_trials
-    if may_be_level := _response(job.model) is not None and job.components == 1:
+    if may_be_level := job.is_regression and job.components == 1:
         needed = trials_needed(
             xp, 0.5 * (ladder.size + job.size), ladder.size, job.size, budget.doubt
         )
@@ -210,18 +229,25 @@ def _estimate(
         progress, limit, _, _ = state
         progress = ladder.search(progress, budget, limit, True)
         mixture = noise.fit_mixture(ladder, progress.best, ladder.is_significant(progress))
-        is_level = noise.is_bell_shaped(ladder, mixture) if may_be_level else xp.lift(False)
-        unfinished = ~is_level & ~progress.has_enough & (progress.trials < budget.max_trials)
-        return (progress, budget.max_trials, mixture, is_level), may_be_level and unfinished
+        is_bell = noise.is_bell_shaped(ladder, mixture) if job.components == 1 else xp.lift(False)
+        # Few samples hold every level of a rare category.
+        is_tried = 2 * progress.counted >= first_limit
+        unfinished = (
+            ~(is_bell & is_tried) & ~progress.has_enough & (progress.trials < budget.max_trials)
+        )
+        return (progress, budget.max_trials, mixture, is_bell), may_be_level and unfinished
 
     nothing = noise.Mixture(sampler.no_shape, 0, xp.nan, xp.nan)
-    progress, _, mixture, is_level = xp.repeat(
+    progress, _, mixture, is_bell = xp.repeat(
         stage, (Progress(ladder.nothing), first_limit, nothing, False), sound
     )
     params, threshold = noise.choose_threshold(ladder, mixture, heaviest)
-    is_small = (threshold / ladder.whole) ** job.components <= _SMALL
-    is_sharp = (is_small & ~noise.is_an_edge(ladder, params, threshold)) | progress.best.is_exact
+    is_small = (threshold / ladder.whole) ** job.components <= xp.where(
+        is_bell, _SMALL_BELL, _SMALL
+    )
+    is_sharp = (is_small & ~is_an_edge(sampler, params, threshold)) | progress.best.is_exact
     stands_out = is_sharp & (progress.counted >= ladder.needed(progress, budget))
+    is_level = is_bell & may_be_level
     # A threshold that grew to cover a shape outside the constraint means nothing.
     return progress, params, mixture.trial, threshold, ~mixture.refused & (stands_out | is_level)
 
@@ -237,10 +263,13 @@ def _settle(xp: Namespace, job: Job, data: Data, selection: Selection, found: Fo
     params, status, is_fit, is_unsettled, _ = refit(
         xp, job, params, evidence, Scale(threshold, heaviest), wanted
     )
+    inliers = classify(xp, job.model, params, evidence, threshold)[1]
+    admitted = xp.lift(job.model.admits(xp, params, data, inliers, evidence.used, threshold))
     status = first_status(
         xp,
         (~sound, unsound),
         (~wanted, found.status),
+        (~has_no_answer(status) & ~admitted, Status.NO_SOLUTION),
         (status != Status.OK, status),
         (is_unsettled, Status.NOT_CONVERGED),
         (found.status != Status.OK, found.status),

@@ -43,7 +43,9 @@ def find_best(
         def check() -> Value:
             inliers = within(xp, model, params, evidence, threshold)
             return xp.where(
-                model.admits(xp, params, evidence.data, inliers, threshold), gain, -xp.inf
+                model.admits(xp, params, evidence.data, inliers, evidence.used, threshold),
+                gain,
+                -xp.inf,
             )
 
         return xp.when(gain > bar, check, -xp.inf)
@@ -94,4 +96,4 @@ def find_best(
                 (cap, total(xp, select(xp, evidence.used, at_least(xp, votes - cap, 0.0))))
             )
     nothing = Progress(Leader(sampler.no_shape, 0.0, 0.0, 0, 0.0))
-    return search(sampler, box, rate, absorb, nothing, budget.max_trials, sound)
+    return search(sampler, box, rate, absorb, nothing, budget.max_trials, sound, threshold)

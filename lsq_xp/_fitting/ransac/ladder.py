@@ -4,10 +4,8 @@ For a ladder of radii, the votes within each are set against the share of the da
 radius covers. A shape's merit is the greatest surprise among them.
 """
 
-from functools import reduce
 from typing import Any, NamedTuple
 
-from ..._arrays.aliases import Namespace
 from ..._kernels import Column, Entry, Value
 from ..._kernels.quantiles import order_statistics
 from ..._kernels.rows import (
@@ -18,13 +16,12 @@ from ..._kernels.rows import (
     first_best,
     flat_columns,
     highest,
-    like_data,
-    lowest,
     select,
     total,
 )
 from ..sampling import Sampler
 from .box import Box
+from .lattice import Lattice
 from .search import Budget, Progress, search, trials_needed
 from .significance import FALSE_ALARMS, surprise
 
@@ -41,8 +38,6 @@ _EXACT_SAMPLE = 8
 _TYPICAL = 16
 # In medians. A few rows that outvoted all others would leave nothing to test a shape on.
 _HEAVIEST_VOTE = 4.0
-# A column is taken for rounded if its values within so many steps of the median lie on steps.
-_STEPS_CHECKED = 30
 
 
 class Notes(NamedTuple):
@@ -65,17 +60,6 @@ class Leaders(NamedTuple):
         return self.surprising.merit >= _EXACT_MERIT
 
 
-def _step_of(xp: Namespace, column: Column, middle: Value, used: Column | None) -> Value:
-    """What a column was rounded to, or 0."""
-    distance = xp.abs(column - middle)
-    step = lowest(xp, xp.where(all_of([distance > 0, used]), distance, xp.inf))
-    steps = distance * (1.0 / step)
-    near = all_of([steps < _STEPS_CHECKED, used])
-    steps = xp.where(near, steps, 0.0)
-    is_off = xp.abs(steps - xp.astype(xp.astype(steps + 0.5, xp.int32), steps.dtype)) > 0.05
-    return xp.where(32 * count(xp, is_off) <= count(xp, steps > 0), step, 0.0)
-
-
 class Ladder:
     def __init__(self, sampler: Sampler, box: Box) -> None:
         xp, job, (data, _, used) = sampler.xp, sampler.job, sampler.evidence
@@ -91,25 +75,15 @@ class Ladder:
         rounding = xp.where(xp.isfinite(rounding), rounding, 0.0)
         self.rounding = at_least(xp, rounding, 4 * float(info.smallest_normal))
         """The smallest threshold that the arithmetic allows."""
-        steps = [
-            _step_of(xp, *pair, used)
-            for pair in zip(columns, flat_columns(box.middle), strict=True)
-        ]
-        # Points are as finely resolved as their finest coordinate. Their extent is that of a slice.
-        steps = flat_columns(
-            [2**0.5 * reduce(xp.minimum, x)] * len(x) if isinstance(x, list) and x else x
-            for x in like_data(data, steps)
-        )
-        step = box.extent(xp, job.model, steps)
-        self.step = xp.where(xp.isfinite(step) & (step > self.rounding), step, 0.0)
-        """What the data was rounded to, as a residual."""
+        self.lattice = Lattice(sampler, box, self.rounding)
         self.whole = xp.maximum(box.radius(xp, job), self.rounding)
-        # On a lattice, rows fit exactly by chance.
-        least = xp.maximum(0.5 * self.step, self.rounding)
-        self.radii = [xp.maximum(self.whole * rung, least) for rung in _RUNGS]
 
         self.votes = self._votes()
         self.size, self.sample = total(xp, self.votes), job.size * highest(xp, self.votes)
+
+    def _radii(self, step: Value) -> list[Value]:
+        least = self.sampler.xp.maximum(0.5 * step, self.rounding)
+        return [self.sampler.xp.maximum(self.whole * rung, least) for rung in _RUNGS]
 
     def _votes(self) -> Column:
         xp, (data, weights, used) = self.sampler.xp, self.sampler.evidence
@@ -127,15 +101,16 @@ class Ladder:
             self.sampler.first(self.sampler.voters.total),
         )
         size = xp.abs(job.model.residual(xp, params, every.data))
-        limit = _EXACT_SAMPLE * self.rounding
+        limit, step = _EXACT_SAMPLE * self.rounding, self.lattice.step(params)
+        radii = self._radii(step)
         *counts, exact, beside = (
             total(xp, xp.where(size <= radius, self.votes, 0.0))
-            for radius in (*self.radii, limit, 1.25 * self.step)
+            for radius in (*radii, limit, 1.25 * step)
         )
         free = at_least(xp, self.size - self.sample, 1.0)
         majority = xp.minimum(0.5 * (self.size + self.sample), self.size)
         merits, choices = [], []
-        for votes, radius in zip(counts, self.radii, strict=True):
+        for votes, radius in zip(counts, radii, strict=True):
             share = (radius / self.whole) ** job.components
             merits.append(surprise(xp, votes - self.sample, free, share))
             choices.append([merits[-1], radius, votes - self.sample - free * share, free * share])
@@ -148,8 +123,8 @@ class Ladder:
         choices.append([merits[-1], limit, exact - self.sample, 0.0])
         merit, *notes = first_best(xp, merits, choices)
 
-        closeness, median = xp.zeros_like(exact), self.radii[0]
-        for votes, radius in zip(counts, self.radii, strict=True):
+        closeness, median = xp.zeros_like(exact), radii[0]
+        for votes, radius in zip(counts, radii, strict=True):
             closeness = closeness + xp.minimum(votes, majority)
             median = xp.where(votes >= majority, radius, median)
         merit, closeness = (xp.where(counts[0] + exact > 0, x, -xp.inf) for x in (merit, closeness))
@@ -181,14 +156,16 @@ class Ladder:
         xp, model, evidence = self.sampler.xp, self.sampler.job.model, self.sampler.evidence
 
         def rate(best: Leaders, params: Any, sample: Any, trial: Value, usable: Value) -> Leaders:
-            usable = usable & model.admits_sample(xp, params, sample, self.radii[-1])
+            usable = usable & model.admits_sample(xp, params, sample, self._radii(0.0)[-1])
             found = xp.when(usable, lambda: self._rate(params, trial), self.nothing)
             merit, notes = found.surprising
 
             def check() -> Value:
                 size = xp.abs(model.residual(xp, params, evidence.data))
                 inliers = all_of([size <= notes.radius, evidence.used])
-                return xp.lift(model.admits(xp, params, evidence.data, inliers, notes.radius))
+                return xp.lift(
+                    model.admits(xp, params, evidence.data, inliers, evidence.used, notes.radius)
+                )
 
             admitted = xp.when(merit > best.surprising.merit, check, True)
             return Leaders(Entry(xp.where(admitted, merit, -xp.inf), notes), found.nearest)

@@ -5,16 +5,18 @@ just outside the inliers, so neither far outliers nor the shape of the data's bo
 """
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ..._arrays.status import Status, has_no_answer
 from ..._kernels import Column, Value
 from ..._kernels.rows import Selection, all_of, at_least, count, either, select, total
 from ..least_squares import fit_problem
-from .box import ball_volume
+from .box import log_ball_volume
 from .ladder import Ladder, Leaders
 from .refit import refit
 from .scoring import Scale, squares, within
+from .significance import is_an_edge
 
 _MOST_STEPS = 20
 _SETTLED = 0.002
@@ -32,8 +34,6 @@ _DRIFT = 0.7
 _LEAST_NOISE, _SHAPELESS = 0.4, 0.6
 # Noise on a level line is told from clutter by its bell shape, if this share of the rows has it.
 _BELL_SHARE = 0.4
-# Ratios of the rows in neighbouring bands.
-_CLEAR_OF_AN_EDGE, _LOPSIDED = 4, 5
 
 
 class Mixture(NamedTuple):
@@ -52,13 +52,16 @@ def fit_mixture(ladder: Ladder, best: Leaders, significant: Value) -> Mixture:
     clutter = 0.6 * notes.expected / at_least(xp, notes.excess, 1.0)
     by_chance = Mixture(notes.params, notes.trial, notes.radius / (typical + 0.5), clutter)
     by_median = Mixture(*nearest, median / typical, 0.05)  # type: ignore[call-arg]
-    floor = xp.maximum(
-        ladder.rounding / 4, xp.where(best.is_exact, 0.0, _LEAST_NOISE * ladder.step)
-    )
+
+    def floor(params: Any) -> Value:
+        step = xp.where(best.is_exact, 0.0, ladder.lattice.step(params))
+        return xp.maximum(ladder.rounding / 4, _LEAST_NOISE * step)
 
     def attempt(state: tuple[Mixture, Mixture, Value]) -> Any:
         start, kept, is_first = state
-        found = _settled(ladder, start._replace(sigma=xp.maximum(start.sigma, floor)), floor)
+        found = _settled(
+            ladder, start._replace(sigma=xp.maximum(start.sigma, floor(start.params))), floor
+        )
         kept = either(xp, is_first | (_SHARPER * found.sigma < kept.sigma), found, kept)
         # Outliers close to the shape can make a wide band more surprising than its own sharp core.
         return (by_median, kept, False), is_first & significant & (
@@ -87,10 +90,13 @@ def _expect(ladder: Ladder, mixture: Mixture) -> tuple[Column, Column, Column]:
     return square, counts, select(xp, counts, share)
 
 
-def _settled(ladder: Ladder, start: Mixture, floor: Value) -> Mixture:
+def _settled(ladder: Ladder, start: Mixture, floor: Callable[[Any], Value]) -> Mixture:
     xp, job, (data, weights, used) = ladder.sampler.xp, ladder.sampler.job, ladder.sampler.evidence
     (inner, outer), components = _shell(job.components), job.components
-    volume = ball_volume(components) * (outer**components - inner**components)
+    # The Gaussian's volume over the shell's, each of which may overflow.
+    log_shell = log_ball_volume(components) + components * math.log(outer)
+    ratio = math.exp(components / 2 * math.log(math.tau) - log_shell)
+    ratio /= 1 - (inner / outer) ** components
 
     def step(state: tuple[Mixture, Value]) -> Any:
         (old, steps), (square, counts, shares) = state, _expect(ladder, state[0])
@@ -100,12 +106,11 @@ def _settled(ladder: Ladder, start: Mixture, floor: Value) -> Mixture:
         inliers = total(xp, shares)
         spare = components * at_least(xp, inliers - job.size, 1.0)
         sigma = xp.maximum(
-            old.sigma * xp.sqrt(total(xp, select(xp, counts, shares * square)) / spare), floor
+            old.sigma * xp.sqrt(total(xp, select(xp, counts, shares * square)) / spare),
+            floor(old.params),
         )
         in_shell = count(xp, all_of([square > inner**2, square < outer**2, used]))
-        clutter = (
-            (in_shell + 0.5) / at_least(xp, inliers, 1.0) * (math.tau ** (components / 2) / volume)
-        )
+        clutter = (in_shell + 0.5) / at_least(xp, inliers, 1.0) * ratio
         failed, moves = has_no_answer(fitted.status), xp.abs(sigma - old.sigma) > _SETTLED * sigma
         stopped = old._replace(refused=fitted.status == Status.NO_SOLUTION)
         new = either(xp, failed, stopped, Mixture(fitted.params, old.trial, sigma, clutter))
@@ -118,7 +123,10 @@ def choose_threshold(ladder: Ladder, mixture: Mixture, heaviest: Value | None) -
     """The params that its refits end on, and the threshold."""
     sampler = ladder.sampler
     xp, job, every = sampler.xp, sampler.job, sampler.first(sampler.voters.total)
-    typical, floor = job.components**0.5, xp.maximum(ladder.rounding, 0.5 * ladder.step)
+    typical, floor = (
+        job.components**0.5,
+        xp.maximum(ladder.rounding, 0.5 * ladder.lattice.step(mixture.params)),
+    )
 
     def attempt(state: Any) -> Any:
         beyond, least, kept = state
@@ -161,23 +169,6 @@ def is_bell_shaped(ladder: Ladder, mixture: Mixture) -> Value:
     is_even = xp.abs(third) < (0.1 + 3 * xp.sqrt(3.0 / size)) * second * xp.sqrt(second)
     is_peaked = fourth > at_least(xp, 1.8 + 3.6 / xp.sqrt(size), 2.1) * second * second
     is_many = size >= _BELL_SHARE * ladder.sampler.rows
-    is_bell = is_even & is_peaked & ~is_an_edge(ladder, mixture.params, 3 * mixture.sigma)
+    is_bell = is_even & is_peaked & ~is_an_edge(ladder.sampler, mixture.params, 3 * mixture.sigma)
     # Two or three levels of rounded data have no shape to judge.
-    return is_many & (is_bell | (mixture.sigma < _SHAPELESS * ladder.step))
-
-
-def is_an_edge(ladder: Ladder, params: Any, threshold: Value) -> Value:
-    """Whether the shape only lies along the dense edge of skewed clutter.
-
-    The band beside it is then nearly as full as its own on one side, and far emptier on the other.
-    """
-    xp, job, (data, _, used) = ladder.sampler.xp, ladder.sampler.job, ladder.sampler.evidence
-    if job.components > 1:
-        return xp.lift(False)
-    (error,) = job.model.errors(xp, params, data)
-    below, inside, above = (
-        count(xp, all_of([xp.abs(error - side * threshold) <= threshold, used]))
-        for side in (-2, 0, 2)
-    )
-    full, empty = xp.maximum(below, above), xp.minimum(below, above)
-    return (_CLEAR_OF_AN_EDGE * full > inside) & (full > _LOPSIDED * (empty + 1))
+    return is_many & (is_bell | (mixture.sigma < _SHAPELESS * ladder.lattice.step(mixture.params)))

@@ -62,7 +62,6 @@ def refit(
     def step(old: Refitted) -> tuple[Refitted, Value]:
         (before, gained), near = judged(old.params), without_spread(old.params)
         fitted = fit_problem(xp, job, data, Selection(evidence.weights, before), near, roughly)
-        admitted = xp.lift(model.admits(xp, fitted.params, data, before, scale.threshold))
         inliers, gain = judged(fitted.params)
         changes = (count(xp, inliers ^ before) > 0) & (gain - gained > _SETTLED * gain)
         new = Refitted(fitted.params, fitted.status, True, changes, old.refits + 1)
@@ -77,7 +76,7 @@ def refit(
             ),
         )
         rejected = old._replace(status=status, is_fit=False, is_unsettled=False)
-        new = either(xp, has_no_answer(fitted.status) | ~admitted, rejected, new)
+        new = either(xp, has_no_answer(fitted.status), rejected, new)
         return new, new.is_unsettled & (new.refits < MAX_REFITS)
 
     # The sample's own shape is no answer, until a refit confirms that its inliers define one.

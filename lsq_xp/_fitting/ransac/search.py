@@ -56,6 +56,7 @@ def search(
     progress: Progress,
     limit: Value,
     enter: Value,
+    threshold: Value = 0.0,
 ) -> Progress:
     """Play rounds of trials, each as long as all before it, up to the `limit`.
 
@@ -72,7 +73,7 @@ def search(
 
         def attempt(k: Value) -> tuple[Any, ...]:
             def rate_shape(params: Any, sample: Any) -> tuple[Entry, ...]:
-                near = (~box.is_remote(xp, row) for row in rows_of(sample))
+                near = (~box.is_remote(xp, sampler.job, row, threshold) for row in rows_of(sample))
                 return rate(
                     old.best, params, sample, old.trials + k, all_of([is_shape(xp, params), *near])
                 )

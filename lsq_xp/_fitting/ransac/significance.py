@@ -1,6 +1,8 @@
 """Whether chance explains a shape's support (a-contrario testing; Moisan and Stival, 2004)."""
 
 import math
+import operator
+from functools import reduce
 from typing import Any
 
 from ..._arrays.aliases import Namespace
@@ -14,8 +16,13 @@ from .box import Box
 FALSE_ALARMS = 0.01
 # Clutter is never quite even, and among many rows any unevenness would be significant.
 _UNEVEN = 1.15
-# A shape needs no test if this share of the rows beyond its sample agree with it.
-_NEARLY_ALL = 0.75
+# A shape needs no test if this share of the rows beyond its sample agree with it, as the tails of
+# its own noise may be all the rest. Among few rows, a quarter of them may be.
+_NEARLY_ALL, _FEW = 0.9, 3
+# Between the bands on either side of an edge.
+_LOPSIDED = 5
+# Rows within this part of the threshold are the same, and not just close.
+_TIGHT = 1 / 16
 _FEWEST_IN_A_SHELL = 16
 # So many of a sample's rows are looked at for a crowd.
 _MOST_CENTRES = 8
@@ -62,8 +69,29 @@ def beats_chance(sampler: Sampler, box: Box, params: Any, threshold: Value, tria
         tries = xp.astype(count(xp, all_of([size < radius, used])) - job.size, size.dtype)
         return stands_out(tries, radius)
 
-    is_plain = (hits >= _NEARLY_ALL * free) | stands_out(free, box.radius(xp, job))
-    return xp.when(~is_plain & (hits > 0), in_its_surround, is_plain)
+    is_whole = free - hits <= xp.maximum((1 - _NEARLY_ALL) * free, xp.minimum(0.25 * free, _FEW))
+    is_plain = is_whole | stands_out(free, box.radius(xp, job))
+    is_rare = xp.when(~is_plain & (hits > 0), in_its_surround, is_plain)
+    # The ground of a scan has some clutter just above it.
+    return is_whole | (is_rare & ~is_an_edge(sampler, params, threshold, 2))
+
+
+def is_an_edge(sampler: Sampler, params: Any, threshold: Value, ratio: int = 4) -> Value:
+    """Whether the shape is only a slice of thick clutter, or lies along its dense edge.
+
+    A band beside it is then nearly as full as its own. At an edge, that on the other side is far
+    emptier, and 1 / `ratio` of its rows is enough.
+    """
+    xp, job, (data, _, used) = sampler.xp, sampler.job, sampler.evidence
+    if job.components > 1:
+        return xp.lift(False)
+    (error,) = job.model.errors(xp, params, data)
+    below, inside, above = (
+        count(xp, all_of([xp.abs(error - side * threshold) <= threshold, used]))
+        for side in (-2, 0, 2)
+    )
+    full, empty = xp.maximum(below, above), xp.minimum(below, above)
+    return (4 * full > 3 * inside) | ((ratio * full > inside) & (full > _LOPSIDED * (empty + 1)))
 
 
 def most_in_a_crowd(size: int) -> int:
@@ -75,12 +103,24 @@ def find_crowd(sampler: Sampler, inliers: Value, trial: Value, threshold: Value)
     """The row of the winner's sample that much of its support only repeats, or else -1."""
     xp, job, data = sampler.xp, sampler.job, sampler.voters.data
     picks = sampler.picks(trial, _MOST_CENTRES)
-    crowds = [
-        count(xp, inliers & job.model.crowds(xp, data, xp.row(data, x), threshold)) for x in picks
-    ]
-    crowd, pick = first_best(xp, crowds, [list(pair) for pair in zip(crowds, picks, strict=True)])
     support, most = count(xp, inliers), most_in_a_crowd(job.size)
-    is_crowd = (crowd > most) & (crowd * most >= support) & (support < sampler.rows)
+
+    def around(pick: Value, radius: Value) -> Value:
+        return count(xp, inliers & job.model.crowds(xp, data, xp.row(data, pick), radius))
+
+    crowds = [around(pick, threshold) for pick in picks]
+    crowd, pick = first_best(xp, crowds, [list(pair) for pair in zip(crowds, picks, strict=True)])
+    # If each row of the sample stands for a crowd of its own, those are replicates.
+    is_design = (4 * reduce(xp.minimum, crowds) >= crowd) & (
+        reduce(operator.add, crowds) <= support
+    )
+    may_be = (crowd > most) & (crowd * most >= support) & (support < sampler.rows) & ~is_design
+    # A short, dense shape has many rows close to each, but not most of them.
+    is_crowd = xp.when(
+        may_be & (2 * crowd < support),
+        lambda: around(pick, _TIGHT * threshold) * most >= support,
+        may_be,
+    )
     if job.size == 1 or job.solver.needs_start:
         # Repeats are evidence for a model that a single row defines.
         sample = tuple([each] * job.size for each in xp.row(data, pick))

@@ -18,12 +18,15 @@ from ..._kernels import Column, Value, jacobi
 from ..._kernels.rows import (
     Selection,
     added,
+    all_of,
     count,
     dot,
     largest,
     length,
     localised,
     rows_in_use,
+    select,
+    total,
 )
 from ..._linalg.frame import Data, Frame
 from ..._linalg.principal import TIE, common_scale
@@ -37,8 +40,8 @@ from .plane import Plane, PlaneParams, PlaneSolver, plane_through
 
 # The iteration grows with the cube of the dimensions.
 MAX_DIMENSIONS = 64
-# RANSAC rejects a sphere if a plane holds this share of its inliers.
-_NEARLY_ALL = 0.9
+# A cap is thin if its rows lie within so many radii of a plane, as a root mean square.
+_THIN = 0.1
 
 
 class SphereParams(NamedTuple):
@@ -139,7 +142,8 @@ class _Solver(Marquardt):
         )
         plane = flat.params._replace(axis=[0.0, *flat.params.axis], point=[0.0, *flat.params.point])
         rival = _theta(plane), xp.sqrt(flat.rss) * scale
-        return Start(_theta(lifted.params), scale, (frame.origins, scale), status, rival)
+        theta = _outside_positive(xp, _theta(lifted.params))
+        return Start(theta, scale, (frame.origins, scale), status, rival)
 
     def params(self, xp: Namespace, context: Any, theta: list[Any]) -> SphereParams:
         return _params(xp, context[0], context[1], theta)
@@ -208,13 +212,37 @@ class Sphere(Model):
         return largest(xp, [each - heights[0] for each in heights]) * params.scale > 0.5 * threshold
 
     def admits(
-        self, xp: Namespace, params: Any, data: Data, inliers: Column, threshold: Value
+        self,
+        xp: Namespace,
+        params: Any,
+        data: Data,
+        inliers: Column,
+        used: Column | None,
+        threshold: Value,
     ) -> Value:
-        """A huge sphere holds any wall."""
+        """A huge sphere holds any wall, so a thin cap must score clearly better than its plane."""
         d = len(params.tilt)
-        plane = PlaneSolver(d, True, d).fit(xp, data, Selection(None, inliers), roughly=True).params
-        is_flat = inliers & (xp.abs(Plane().residual(xp, plane, data)) <= threshold)
-        return count(xp, is_flat) < _NEARLY_ALL * count(xp, inliers)
+
+        def plane_of(rows: Column) -> Any:
+            return PlaneSolver(d, True, d).fit(xp, data, Selection(None, rows), roughly=True).params
+
+        plane = plane_of(inliers)
+        heights, size = (
+            Plane().residual(xp, plane, data),
+            xp.astype(count(xp, inliers), params.scale.dtype),
+        )
+
+        def gain(residual: Column, rows: Column | None) -> Value:
+            ratio = residual * (1.0 / largest(xp, [threshold]))
+            return total(xp, select(xp, all_of([xp.abs(ratio) < 1.0, rows]), 1.0 - ratio * ratio))
+
+        # The cap may hold only part of the wall, and so tilt its plane.
+        wall = plane_of(all_of([xp.abs(heights) < 3.0 * threshold, used]))
+        rivals = gain(heights, used), gain(Plane().residual(xp, wall, data), used)
+        lead = gain(_residual(xp, params, data), inliers) - xp.maximum(*rivals)
+        in_radii = select(xp, inliers, heights) * (2.0 * params.bend / params.scale)
+        is_thin = total(xp, in_radii * in_radii) < _THIN**2 * size
+        return ~is_thin | (lead > xp.minimum(1.5 * xp.sqrt(size), 0.5 * size))
 
     def extent(self, xp: Namespace, lower: Data, upper: Data, sides: Data) -> Value:
         """A sphere in a cube has up to pi times the area of its face."""

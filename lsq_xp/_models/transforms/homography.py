@@ -18,12 +18,11 @@ from ..._kernels.gram_schmidt import Stacked, modified
 from ..._kernels.rows import (
     Selection,
     all_of,
+    count,
     dot,
     largest,
     length,
     localised,
-    lowest,
-    select,
 )
 from ..._kernels.triangular import back_substitute
 from ..._linalg.frame import Data, Frame, grain, local_pair, scales_of, weigh_in_frame
@@ -176,7 +175,14 @@ class Homography(Transform):
         return all_of(images(params, src)[2] > 0 for src in sample[0][1:])
 
     def admits(
-        self, xp: Namespace, params: Any, data: Data, inliers: Column, threshold: Value
+        self,
+        xp: Namespace,
+        params: Any,
+        data: Data,
+        inliers: Column,
+        used: Column | None,
+        threshold: Value,
     ) -> Value:
-        """The depth is 1 at the centre of the sources."""
-        return lowest(xp, select(xp, inliers, images(params, data[0])[2], xp.inf)) > 0
+        """The depth is 1 at the centre of the sources. A stray match may lie beyond the horizon."""
+        folded = inliers & (images(params, data[0])[2] <= 0)
+        return 16 * count(xp, folded) <= count(xp, inliers)
