@@ -2,6 +2,7 @@
 
 import gc
 import weakref
+from functools import partial
 
 import numpy as np
 import pytest
@@ -152,10 +153,28 @@ def test_the_compiled_backward_pass_agrees(name):
     def loss(p, w):
         return sum(each.sum() for each in CALLS[name](p, w))
 
-    with lx.options(fuse="always"):
-        compiled = gradients(loss, *problem())
-    for found, expected in zip(compiled, gradients(loss, *problem()), strict=True):
+    with lx.options(fuse="never"):
+        eager = gradients(loss, *problem())
+    for found, expected in zip(gradients(loss, *problem()), eager, strict=True):
         assert_allclose(found, expected, atol=1e-7)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("name", ["polynomial", "plane", "exponential", "rigid", "homography"])
+def test_the_batch_axes_change_no_gradient(name, dtype):
+    """With exactly one, a fit is planned and leaves its curvature to the backward pass."""
+    points, weights = problem(batch=3, rows=12)
+    points[0, 1], weights[1, 3] = np.nan, 1e6
+
+    def loss(index, p, w):
+        return finite_sum(CALLS[name](p[index], w[index])[:-1])
+
+    flat, nested = (
+        gradients(partial(loss, index), points, weights, dtype=dtype) for index in (..., None)
+    )
+    for found, expected in zip(flat, nested, strict=True):
+        assert not found[0].any()
+        assert_allclose(found, expected, rtol=1e-3, atol=1e-5 * float(abs(expected).max()))
 
 
 @pytest.mark.parametrize(

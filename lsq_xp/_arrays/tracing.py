@@ -102,12 +102,13 @@ def tracer_for(arrays: Iterable[Array]) -> Tracer | None:
 def plain_autograd(arrays: Sequence[Any]) -> Tracer | None:
     """PyTorch's tracer, if these are all its tensors and only a backward pass will follow them."""
     torch = sys.modules.get("torch")
-    if torch is None or not all(isinstance(x, torch.Tensor) for x in arrays):
-        return None
-    if not all(x.layout is torch.strided and not x.is_nested for x in arrays):
-        return None
-    is_plain = all(is_plain_tensor(x) and not has_tangent(x) for x in arrays)
-    return tracer_for(arrays) if is_plain and all(x.is_cpu or x.is_cuda for x in arrays) else None
+    for x in arrays:
+        if torch is None or type(x) not in (torch.Tensor, torch.nn.Parameter):
+            return None
+        is_usual = x.layout is torch.strided and not x.is_nested and (x.is_cpu or x.is_cuda)
+        if not is_usual or not is_plain_tensor(x) or has_tangent(x):
+            return None
+    return tracer_for(arrays)
 
 
 def has_tangent(tensor: Array) -> bool:

@@ -44,7 +44,7 @@ class Recipe(NamedTuple):
     finish: Callable[[Any], Any] | None = None
     """Makes the call's result of the kernel's, or else gives None."""
     may_fail: bool = True
-    last_numbers: Callable[..., Sequence[float]] | None = None
+    last_numbers: Callable[..., tuple[float, ...]] | None = None
     """Makes the kernel's last numbers of the call's options, where some of those are `varying`."""
 
 
@@ -69,6 +69,16 @@ class _Kernel:
     numbers: list[float]
     outputs: list[tuple[bool, tuple[int, ...], Any]]
     build: Callable[[list[Array]], Any]
+
+
+@dataclass(slots=True)
+class _Launch:
+    """A kernel for certain strides."""
+
+    kernel: _Kernel
+    strides: list[tuple[int, ...]]
+    rest: tuple[float, ...]
+    """The strides in a row, and then the numbers."""
     programs: dict[Hashable, Program]
 
 
@@ -102,61 +112,72 @@ class _Plan:
         self.lead = self.splits.index(1) if 1 in self.splits else None
         """An array that has the batch axis, if there is one."""
         self.kernels: dict[Hashable, _Kernel | None] = {}
+        self.launches: dict[Hashable, _Launch | None] = {}
         if not {0, 1}.issuperset(self.splits) or not all(axes):
             raise ValueError("A plan takes one batch axis at most.")
 
     def __call__(self, arrays: list[Array], arguments: Any, options: Any) -> Any:
         """None where the general way must take over."""
-        memory, engine = self.memory, self.engine
+        memory, splits = self.memory, self.splits
         given = arrays if memory.view is None else list(map(memory.view, arrays))
-        rows = given[0].shape[self.splits[0]]
+        rows = given[0].shape[splits[0]]
         batch = () if self.lead is None else given[self.lead].shape[:1]
-        items, strides = [], []
-        for array, split in zip(given, self.splits):  # noqa: B905
-            shape, its = array.shape, memory.strides(array)
+        layout: tuple[Any, ...] = ()
+        for array, split in zip(given, splits):  # noqa: B905
+            shape = array.shape
             if shape[split] != rows or (split and shape[:1] != batch):
                 return None
-            items.append(shape[split + 1 :])
-            strides.append((0, *its) if split else (0, 0, *its))
-
-        problems = batch[0] if batch else 1
+            layout += (shape[split + 1 :], memory.strides(array))
         try:
-            kernel = self.kernels[key := tuple(items)]
+            launch = self.launches[layout]
         except KeyError:
-            kernel = self.kernels[key] = self._kernel(given, arrays, arguments, options)
-        if kernel is None or not kernel.recipe.fewest_rows <= rows <= kernel.recipe.most_rows:
-            return None
-        is_large = engine.on_host and problems * rows > _MOST_ROWS_ON_THE_HOST
-        if not problems or (is_large and kernel.recipe.may_fail):
-            return None
-        compiler: Any = engine.compiler
-        if not compiler.takes_whole(record := kernel.record, rows):
+            launch = self._launch(layout, given, arrays, arguments, options)
+        problems = batch[0] if batch else 1
+        if launch is None or (program := self._program(launch, problems, rows)) is None:
             return None
 
-        strides = [strides[k] for k in kernel.sources]
-        variant, flat = compiler.variant(record, problems, rows), tuple(chain(*strides))
-        if (program := kernel.programs.get(layout := (variant, flat))) is None:
-            if len(kernel.programs) >= _MOST_PLANS:
-                kernel.programs.clear()
-            program = compiler.load(record, variant, strides, False, engine.xp, engine.device)
-            kernel.programs[layout] = program
-        empty, with_rows = memory.empty, (*batch, rows)
-        outputs = [
-            empty((with_rows if per_row else batch) + item, dtype)
-            for per_row, item, dtype in kernel.outputs
-        ]
-        inputs = [given[k] for k in kernel.sources]
-        numbers = kernel.numbers
-        if kernel.recipe.last_numbers:
-            last = kernel.recipe.last_numbers(**options)
-            numbers = [*numbers[: -len(last)], *last]
-        program(inputs + outputs, (1, problems, 1, rows, rows), (*flat, *numbers))
-        certified = outputs.pop()
+        kernel, rest, empty = launch.kernel, launch.rest, memory.empty
+        recipe, shapes, outputs = kernel.recipe, (batch, (*batch, rows)), []
+        if recipe.last_numbers:
+            last = recipe.last_numbers(**options)
+            rest = rest[: -len(last)] + last
+        for per_row, item, dtype in kernel.outputs:
+            outputs.append(empty(shapes[per_row] + item, dtype))
+        program(
+            [*map(given.__getitem__, kernel.sources), *outputs], (1, problems, 1, rows, rows), rest
+        )
         # On a GPU, the kernel runs meanwhile.
         result = kernel.build(outputs if memory.back is None else list(map(memory.back, outputs)))
-        if kernel.recipe.may_fail and not (all_true(certified) if batch else certified):
+        if recipe.may_fail and not (all_true(outputs[-1]) if batch else outputs[-1]):
             return None
-        return result if kernel.recipe.finish is None else kernel.recipe.finish(result)
+        return result if recipe.finish is None else recipe.finish(result)
+
+    def _program(self, launch: _Launch, problems: int, rows: int) -> Program | None:
+        engine, recipe, record = self.engine, launch.kernel.recipe, launch.kernel.record
+        compiler: Any = engine.compiler
+        if not (problems and recipe.fewest_rows <= rows <= recipe.most_rows):
+            return None
+        if problems * rows > _MOST_ROWS_ON_THE_HOST and engine.on_host and recipe.may_fail:
+            return None
+        if not compiler.takes_whole(record, rows):
+            return None
+        if (variant := compiler.variant(record, problems, rows)) not in launch.programs:
+            place = engine.xp, engine.device
+            launch.programs[variant] = compiler.load(record, variant, launch.strides, False, *place)
+        return launch.programs[variant]
+
+    def _launch(self, layout: tuple[Any, ...], *call: Any) -> _Launch | None:
+        if (items := layout[::2]) not in self.kernels:
+            self.kernels[items] = self._kernel(*call)
+        if len(self.launches) >= _MOST_PLANS:
+            self.launches.clear()
+        launch = None
+        if kernel := self.kernels[items]:
+            # Of the outer and inner problems, the rows, and the axes of a row.
+            strides = [(0,) * (2 - self.splits[k]) + layout[2 * k + 1] for k in kernel.sources]
+            launch = _Launch(kernel, strides, (*chain(*strides), *kernel.numbers), {})
+        self.launches[layout] = launch
+        return launch
 
     def _kernel(
         self, given: list[Array], arrays: list[Array], arguments: Any, options: Any
@@ -184,9 +205,7 @@ class _Plan:
             for _, per_row, item, dtype in record.operands[record.input_count :]
         ]
         build = _builder(record.results.children[0], count())
-        return _Kernel(
-            recipe._replace(arguments=()), record, sources, call.numbers, outputs, build, {}
-        )
+        return _Kernel(recipe._replace(arguments=()), record, sources, call.numbers, outputs, build)
 
 
 PLANS: dict[Hashable, _Plan | None] = {}
@@ -225,7 +244,7 @@ def planned(
             facts: list[Any] = [planner, current_fuse(), *options]
             value: Any
             named: Any = options.values()
-            if varying:
+            if varying and options:
                 named = [
                     type(value) if name in varying and isinstance(value, _NUMBERS) else value
                     for name, value in options.items()

@@ -8,7 +8,7 @@ from typing import Any
 
 from .._arrays.aliases import Array
 from .._arrays.inputs import of_plain_arrays
-from .._arrays.libraries import dtype_name, namespace_of, quietly
+from .._arrays.libraries import NUMPY, dtype_name, namespace_of, quietly
 from .._arrays.tracing import Arguments, Arrays, Result, plain_autograd
 from .._arrays.trees import arrays_in, map_arrays, repeat_problems, with_arrays
 from .._engine import Engine
@@ -47,8 +47,9 @@ def with_deferred_gradients(function: Callable[Arguments, Result]) -> Callable[A
 
     @wraps(function)
     def wrapper(*arguments: Any, **options: Any) -> Any:
-        model: Any
-        model, *data = arguments or [None]
+        if not arguments or type(arguments[-1]) is NUMPY.ndarray:
+            return fit(*arguments, **options)
+        model, *data = arguments
         weights, where = options.get("weights"), options.get("where")
         given: Arrays = (*data, weights) if weights is not None else tuple(data)
         tracer = plain_autograd(given) if getattr(model, "is_static", False) else None

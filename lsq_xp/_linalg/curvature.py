@@ -52,7 +52,7 @@ def analyse(
     """The `Point` of a fit that ended with these params and statuses."""
     xp, wide, plain = engine.xp, engine.in_dtype(engine.widest_dtype), without_spread(params)
     arguments = rule, params, status, Rows(data), Rows(selection), engine.eps
-    exact, root, used, delicate, loose = wide.solve(_analysed, *arguments, dtype_name(wide.dtype))
+    exact, root, used, delicate, loose = wide.solve(analysed, *arguments, dtype_name(wide.dtype))
     given = data, selection.weights
     found = exact, root
     if xp.any(delicate | loose):
@@ -62,7 +62,8 @@ def analyse(
     return Point(*found, used, delicate)
 
 
-def _analysed(xp: Namespace, rule: Stationary, params: Any, status: Value, *others: Any) -> Any:
+def analysed(xp: Namespace, rule: Stationary, params: Any, status: Value, *others: Any) -> Any:
+    """The `Point` as the fit left it, and whether that has no single answer."""
     (data, selection, eps, dtype), plain = others, without_spread(params)
     used, squares = _survey(xp, rule, plain, status, data, selection)
 

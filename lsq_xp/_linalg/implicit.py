@@ -10,7 +10,7 @@ from typing import Any
 
 from .._arrays.aliases import Array, Namespace
 from .._arrays.inputs import Inputs
-from .._arrays.libraries import NUMPY, has_float64, quietly
+from .._arrays.libraries import NUMPY, dtype_name, has_float64, quietly
 from .._arrays.status import Status
 from .._arrays.tracing import Arrays, Settle
 from .._arrays.trees import aligned, arrays_in, map_arrays, with_arrays
@@ -18,7 +18,7 @@ from .._engine import Engine, Rows, nest, on_values, run_traced
 from .._kernels import Column, Value
 from .._kernels.dual import Dual, DualNamespace, constants, each_leaf, variables
 from .._kernels.rows import Selection, dot, flat_columns, select
-from .curvature import Point, analyse, descent, in_dtype, leaves
+from .curvature import Point, analyse, analysed, descent, in_dtype, leaves
 from .fit_step import Exact, exact_step, exact_terms, step, without_gaps
 from .frame import Data
 from .stationary import Stationary, all_errors, weighted, without_spread
@@ -99,6 +99,25 @@ def gradients_of(
     engine: Engine, rule: Stationary, moves: Any, params: Any, status: Array, *others: Any
 ) -> Any:
     """By the data and the weights. `others` are the data, the selection and the cotangents."""
+    (data, selection, seeds), wide = others, engine.in_dtype(engine.widest_dtype)
+    problem = rule, params, status, Rows(data), Rows(selection), engine.eps, dtype_name(wide.dtype)
+    found, is_usual = wide.solve(_usual_gradients, moves, seeds, *problem)
+    found = in_dtype(engine.xp, engine.dtype, found)
+    return engine.redo_unless(is_usual, found, _any_gradients, rule, moves, params, status, *others)
+
+
+def _usual_gradients(xp: Namespace, moves: Any, seeds: Any, *problem: Any) -> tuple[Rows, Value]:
+    rule, params, status, data, selection, *_ = problem
+    _, root, used, delicate, loose = analysed(xp, *problem)
+    root = each_leaf(lambda x: xp.astype(xp.lift(x), seeds[-1].dtype), root)
+    point, rows = (without_spread(params), root), (data, selection.weights, used.tree)
+    found = _row_gradients(xp, rule, moves, point, status == Status.OK, seeds, rows)
+    return found, ~(delicate | loose)
+
+
+def _any_gradients(
+    engine: Engine, rule: Stationary, moves: Any, params: Any, status: Array, *others: Any
+) -> Any:
     data, selection, seeds = others
     point = analyse(engine, rule, params, status, data, selection)
     given, smooth = (data, selection.weights), status == Status.OK

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache
+from operator import itemgetter
 from typing import Any
 
 from .._arrays.aliases import Array, Namespace
@@ -15,22 +16,28 @@ Formula = Callable[..., Any]
 
 def derived(formula: Formula, params: Any, first: Array, *others: Array) -> Array:
     """What ``formula(xp, first, *others)`` gives, with nested lists for a problem's own axes."""
-    # A plan takes rows, so each problem becomes one.
-    batch = (slice(None),) * (params.anchor.ndim - 1)
-
-    def value(formula: Formula, *arrays: Array) -> Array:
-        rows = [array[(*batch, None, ...)] for array in (*arrays, *others)]
-        return _by_rows(formula, len(batch) + 1, *rows)[(*batch, 0, ...)]
-
-    tracer = plain_autograd([first])
+    axes, tracer = params.anchor.ndim, plain_autograd([first])
     if tracer is None or tracer.may_differentiate(others):
-        return value(formula, first)
+        return _value(formula, axes, first, *others)
+    plain = tracer.detach(first)
     return tracer.attach_settled(
-        (value(formula, tracer.detach(first)),),
-        lambda _, first: (value(formula, first),),
+        (_value(formula, axes, plain, *others),),
+        lambda _, first: (_value(formula, axes, first, *others),),
         (first,),
-        lambda seed: (value(_pullback(formula), seed, tracer.detach(first)),),
+        lambda seed: (_value(_pullback(formula), axes, seed, plain, *others),),
     )[0]
+
+
+def _value(formula: Formula, axes: int, *fields: Array) -> Array:
+    """A plan takes rows, so each problem becomes one. That makes so many `axes`."""
+    add_row, drop_row = _indices(axes)
+    return _by_rows(formula, axes, *map(add_row, fields))[drop_row]
+
+
+@cache
+def _indices(axes: int) -> tuple[Any, Any]:
+    batch = (slice(None),) * (axes - 1)
+    return itemgetter((*batch, None, ...)), (*batch, 0, ...)
 
 
 def _flat(tree: Any) -> list[Any]:
