@@ -35,7 +35,7 @@ from .significance import beats_chance, find_crowd, is_an_edge, most_in_a_crowd
 # A search is on at most 2 to this power of the rows: with a threshold, and without.
 GIVEN_BITS, _ESTIMATED_BITS = 15, 12
 # Its quartiles and local refits are on fewer still.
-_PREVIEW_BITS = 10
+_PREVIEW_BITS = 9
 _MOST_CROWDS = 16
 # A search is recorded number by number.
 _WIDEST, _LONG_SAMPLE = 1024, 16
