@@ -25,6 +25,8 @@ from .words import Callout, Words
 _VALUES_EACH, _VALUES_IN_A_SEARCH = 16, 1024
 # Fewer operations take less time one by one than a launch does.
 _FEWEST_TO_COMPILE = 24
+# All the segments of such a record compile in about a second.
+_SHORT = 8000
 
 
 @dataclass(eq=False)
@@ -68,11 +70,13 @@ def _program(signature: Signature, no_problems: Any, is_tall: bool) -> _Program:
 def run_stepwise(engine: Any, call: Call) -> Any:
     dtype = NUMPY.dtype(dtype_name(engine.dtype))
     no_problems = type(engine)(NUMPY, "cpu", dtype, None, True, 0, coarse_eps=engine.coarse_eps)
+    is_tall = engine.is_tall(call.rows)
+    program = _program(call.signature, no_problems, is_tall)
     # There are dozens of segments, each of which would wait for the compiler.
-    is_redone = engine.steady and not engine.is_tall(call.rows)
-    if engine.on_host and (is_redone or not engine.is_large):
+    is_worth_it = engine.is_large or (is_tall and program.record.length <= _SHORT)
+    if engine.on_host and (not is_worth_it or (engine.steady and not is_tall)):
         engine = replace(engine, compiler=None)
-    program = _program(call.signature, no_problems, engine.is_tall(call.rows))
+        program = _program(call.signature, no_problems, engine.is_tall(call.rows))
     if not call.problems:
         outputs = program.record.operands[program.record.input_count :]
         shapes = ((0, *[call.rows] * x.per_row, *x.item) for x in outputs)
@@ -230,7 +234,8 @@ class _Scope:
     def _run_segment(self, segment: Segment) -> list[Array]:
         """Gives its columns."""
         engine, is_tall = self.run.engine, self.run.program.is_tall
-        is_worth_it = len(segment.nodes) >= _FEWEST_TO_COMPILE and engine.suits_values
+        is_worth_it = engine.suits_values or self.run.program.record.length <= _SHORT
+        is_worth_it = is_worth_it and engine.compiler and len(segment.nodes) >= _FEWEST_TO_COMPILE
         if not segment.rows and not is_worth_it:
             known = {node.id: self.value(node) for node in segment.given}
             segment.evaluate(self.xp, known, (1,), engine.device)

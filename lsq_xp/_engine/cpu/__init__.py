@@ -18,7 +18,7 @@ _VECTORS_TO_SPLIT_ROWS = 16
 _MOST_ROWS_ACROSS, _FEWEST_ACROSS = 512, 3
 _FIRST_LEVEL_CACHE = 32 * 1024
 # A problem of more bytes is worth cutting into blocks for the cache and the threads.
-_LARGEST_WHOLE = 2**22
+_LARGEST_WHOLE = 6 * 2**20
 
 
 class Cpu:

@@ -50,7 +50,6 @@ class LlvmPrinter(Printer):
         self._starts: list[str] = []
         self._offsets: dict[tuple[Integer, Integer], list[Integer]] = {}
         self._groups: dict[int, Lanes] = {}
-        self._passes_so_far = 0
         self._row: Integer = 0
         self._live: Integer = width
         """The lanes of a load or a store that hold data."""
@@ -384,7 +383,7 @@ class LlvmPrinter(Printer):
             return code.cell(code.wide(constant(REDUCTIONS[node.operation][1], node.dtype)))
 
         cells = {node.id: start(node) for node in step.reductions}
-        one_step = partial(self._one_step, step, actions, given, self._lines_ahead())
+        one_step = partial(self._one_step, step, actions, given, self._lines_ahead(step))
         if self.across:
             with code.counting(0, steps) as index:
                 one_step(cells, index, self._live)
@@ -419,16 +418,17 @@ class LlvmPrinter(Printer):
             code.across(REDUCTIONS[x.operation][0], code.get(cells[x.id])) for x in step.reductions
         ]
 
-    def _lines_ahead(self) -> list[tuple[int, int]]:
-        """This pass's share of the next block's cache lines, so that all of them read."""
+    def _lines_ahead(self, step: Pass) -> list[tuple[int, int]]:
+        """This pass's share of the next unit's cache lines, so that all of them read memory."""
         record, lines = self.record, []
-        if not self.layout.blocked or self.across or record.shares_rows:
+        passes = [x for x in record.steps if isinstance(x, Pass)]
+        place = next((k for k, each in enumerate(passes) if each is step), None)
+        if place is None or record.shares_rows or record.searches:
             return []
         for k, (_, per_row, item, dtype) in enumerate(record.operands[: record.input_count]):
             if per_row and self.strides[k][2] == (size := math.prod(item) * SIZES[dtype]):
                 lines += [(k, offset) for offset in range(0, self.width * size, CACHE_LINE)]
-        self._passes_so_far += 1
-        return lines[self._passes_so_far - 1 :: sum(isinstance(x, Pass) for x in record.steps)]
+        return lines[place :: len(passes)]
 
     def _one_step(
         self,
@@ -447,7 +447,11 @@ class LlvmPrinter(Printer):
         spare = code.at(self._scratch, self.times(index, "STEP_BYTES"))
         slot_bytes = self.width * SIZES[self.record.dtype]
         for k, offset in ahead:
-            later = self.times(self.plus(self._row, self._rows), self.strides[k][2])
+            _, inner, down, *_ = self.strides[k]
+            is_cut = self.layout.blocked and not self.across
+            gap = self.times(self._rows, down) if is_cut else inner
+            later = self.plus(gap, self.times(self._row, down))
+            later = self.times(later, self.width if self.across else 1)
             code.prefetch(code.at(code.at(self._starts[k], later), offset))
 
         for kind, node, slot in actions:
