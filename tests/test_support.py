@@ -267,8 +267,9 @@ def test_a_grid_of_pixels_is_no_rounding_of_their_depth():
 @pytest.mark.parametrize("threshold", [0.03, None])
 def test_a_blob_inside_the_threshold_cannot_win(threshold):
     rng = np.random.default_rng(0)
-    points = rng.uniform(-10, 10, (3000, 3))
-    points[:1000, 2], points[1500:] = rng.normal(-1.5, 0.01, 1000), rng.normal(0, 1e-4, (1500, 3))
+    points = rng.uniform(-10, 10, (20, 3000, 3))
+    points[:, :1000, 2] = rng.normal(-1.5, 0.01, (20, 1000))
+    points[:, 1500:] = rng.normal(0, 1e-4, (20, 1500, 3))
     found = lx.ransac(lx.Plane(), points, threshold=threshold).check()
     assert_allclose(found.params.offset, 1.5, atol=0.002)
 

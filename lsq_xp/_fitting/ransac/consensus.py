@@ -158,7 +158,8 @@ def _find_again(engine: Engine, job: Job, *arguments: Any) -> Consensus:
 
 
 def _crowd(xp: Namespace, job: Job, data: Data, row: Value, threshold: Value) -> Rows:
-    return Rows(job.model.crowds(xp, data, xp.row(data, row), threshold))
+    # The row may lie at the rim of its crowd, and what was left of that could win again.
+    return Rows(job.model.crowds(xp, data, xp.row(data, row), 2.5 * threshold))
 
 
 def search_and_settle(
