@@ -309,3 +309,13 @@ def test_fewer_rows_than_a_long_sample():
     assert found.status.tolist() == [Status.TOO_FEW_POINTS, Status.NON_FINITE]
     assert np.isnan(found.params.normal).all()
     assert not found.inliers.any()
+
+
+@pytest.mark.parametrize("model", [lx.Line(), lx.Plane()])
+def test_a_generous_threshold_makes_no_crowd_of_a_sharp_shape(model):
+    rng = np.random.default_rng(0)
+    points = rng.uniform(0, 10, (20, 200, 1)) * [1, 0] + rng.normal(0, 0.01, (20, 200, 2))
+    points[:, :20] = rng.uniform(100, 900, (20, 20, 2))
+    found = lx.ransac(model, points, threshold=4.0).check()
+    assert_array_equal(found.n_inliers, 180)
+    assert np.abs(found.params.residuals(points)[:, 20:]).max() < 0.05

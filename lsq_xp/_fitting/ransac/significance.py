@@ -1,15 +1,13 @@
 """Whether chance explains a shape's support (a-contrario testing; Moisan and Stival, 2004)."""
 
 import math
-import operator
-from functools import reduce
 from typing import Any
 
 from ..._arrays.aliases import Namespace
 from ..._kernels import Value
 from ..._kernels.quantiles import order_statistics
-from ..._kernels.rows import all_of, at_least, count, first_best
-from ..sampling import Sampler, through
+from ..._kernels.rows import all_of, at_least, count
+from ..sampling import Sampler
 from .box import Box
 
 # The share of searches among random rows that may end with a shape that passes.
@@ -21,11 +19,7 @@ _UNEVEN = 1.15
 _NEARLY_ALL, _FEW = 0.9, 3
 # Between the bands on either side of an edge.
 _LOPSIDED = 5
-# Rows within this part of the threshold are the same, and not just close.
-_TIGHT = 1 / 16
 _FEWEST_IN_A_SHELL = 16
-# So many of a sample's rows are looked at for a crowd.
-_MOST_CENTRES = 8
 
 
 def surprise(xp: Namespace, hits: Value, tries: Value, chance: Value) -> Value:
@@ -92,37 +86,3 @@ def is_an_edge(sampler: Sampler, params: Any, threshold: Value, ratio: int = 4) 
     )
     full, empty = xp.maximum(below, above), xp.minimum(below, above)
     return (4 * full > 3 * inside) | ((ratio * full > inside) & (full > _LOPSIDED * (empty + 1)))
-
-
-def most_in_a_crowd(size: int) -> int:
-    """So many rows of a crowd keep their votes. Replicates at a few places still make a shape."""
-    return 2 * size
-
-
-def find_crowd(sampler: Sampler, inliers: Value, trial: Value, threshold: Value) -> Value:
-    """The row of the winner's sample that much of its support only repeats, or else -1."""
-    xp, job, data = sampler.xp, sampler.job, sampler.voters.data
-    picks = sampler.picks(trial, _MOST_CENTRES)
-    support, most = count(xp, inliers), most_in_a_crowd(job.size)
-
-    def around(pick: Value, radius: Value) -> Value:
-        return count(xp, inliers & job.model.crowds(xp, data, xp.row(data, pick), radius))
-
-    crowds = [around(pick, threshold) for pick in picks]
-    crowd, pick = first_best(xp, crowds, [list(pair) for pair in zip(crowds, picks, strict=True)])
-    # If each row of the sample stands for a crowd of its own, those are replicates.
-    is_design = (4 * reduce(xp.minimum, crowds) >= crowd) & (
-        reduce(operator.add, crowds) <= support
-    )
-    may_be = (crowd > most) & (crowd * most >= support) & (support < sampler.rows) & ~is_design
-    # A short, dense shape has many rows close to each, but not most of them.
-    is_crowd = xp.when(
-        may_be & (2 * crowd < support),
-        lambda: around(pick, _TIGHT * threshold) * most >= support,
-        may_be,
-    )
-    if job.size == 1 or job.solver.needs_start:
-        # Repeats are evidence for a model that a single row defines.
-        sample = tuple([each] * job.size for each in xp.row(data, pick))
-        is_crowd = is_crowd & ~through(xp, job, sample)[0].counts
-    return xp.where(is_crowd, pick, -1)

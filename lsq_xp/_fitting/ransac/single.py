@@ -17,8 +17,9 @@ from ..call import FitCall, ModelPlanner
 from ..chunked import over_batch
 from ..gradients import as_fit_to
 from ..sampling import Job
-from .consensus import GIVEN_BITS, Consensus, find_consensus, is_endless, search_and_settle
+from .consensus import GIVEN_BITS, find_consensus, is_endless
 from .search import Budget
+from .stages import Consensus, search_and_settle
 
 # Even the shortest search costs about this many plain fits.
 PASSES = 8
@@ -74,7 +75,8 @@ def _numbers(threshold: float, **options: Any) -> tuple[float, ...]:
 
 
 def _unless_crowded(found: Consensus) -> RansacResult | None:
-    is_clear = all_true(found.crowd < 0) if found.crowd.ndim else int(found.crowd) < 0
+    row = found.crowd.row
+    is_clear = all_true(row < 0) if row.ndim else int(row) < 0
     return RansacResult._make(found[:-2]) if is_clear else None
 
 

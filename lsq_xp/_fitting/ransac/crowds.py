@@ -1,0 +1,70 @@
+"""Find support that only repeats itself. Any shape through such a crowd would have it too."""
+
+import operator
+from functools import reduce
+from typing import Any, NamedTuple
+
+from ..._arrays.aliases import Namespace
+from ..._engine import Rows
+from ..._kernels import Value
+from ..._kernels.rows import all_of, count, first_best, select, total
+from ..._linalg.frame import Data
+from ..sampling import Job, Sampler, through
+
+# So many of a sample's rows are looked at.
+_MOST_CENTRES = 8
+# Rows are close within so many mean residuals, and the threshold.
+_CLOSE = 4.0
+# In units of that: rows that are the same, the width of a blob, and where the rest of a scene lies.
+_SAME, _ACROSS, _AWAY = 1 / 16, 2.5, 10.0
+
+
+class Crowd(NamedTuple):
+    row: Value
+    """One of its rows, or -1 if there is no crowd."""
+    radius: Value
+
+
+def most_in_a_crowd(size: int) -> int:
+    """So many rows of a crowd keep their votes."""
+    return 2 * size
+
+
+def find_crowd(sampler: Sampler, params: Any, trial: Value, threshold: Value) -> Crowd:
+    """Around a row of the winner's sample."""
+    xp, job, (data, _, used) = sampler.xp, sampler.job, sampler.evidence
+    size = xp.abs(job.model.residual(xp, params, data))
+    inliers = all_of([size <= threshold, used])
+    support, most = count(xp, inliers), most_in_a_crowd(job.size)
+    # A generous threshold can cover all of a shape that is sharp.
+    radius = xp.minimum(threshold, _CLOSE * total(xp, select(xp, inliers, size)) / support)
+
+    def around(pick: Value, reach: float, rows: Any = inliers) -> Value:
+        close = job.model.crowds(xp, data, xp.row(data, pick), reach * radius)
+        return count(xp, all_of([close, rows]))
+
+    picks = sampler.picks(trial, _MOST_CENTRES)
+    crowds = [around(pick, 1.0) for pick in picks]
+    crowd, pick = first_best(xp, crowds, [list(pair) for pair in zip(crowds, picks, strict=True)])
+
+    def is_decisive() -> Value:
+        # If each row of the sample stands for a crowd of its own, those are replicates.
+        is_even = 4 * reduce(xp.minimum, crowds) >= crowd
+        is_design = is_even & (reduce(operator.add, crowds) <= support)
+        # A short, dense shape has many rows close to each, but not most of them.
+        is_tight = (2 * crowd >= support) | (around(pick, _SAME) * most >= support)
+        is_blob = 10 * around(pick, _ACROSS) >= 9 * support
+        has_a_rest = sampler.rows - around(pick, _AWAY, used) >= job.size
+        return has_a_rest & (is_blob | (is_tight & ~is_design))
+
+    may_be = (crowd > most) & (crowd * most >= support) & (support < sampler.rows)
+    is_crowd = xp.when(may_be, is_decisive, False)
+    if job.size == 1 or job.solver.needs_start:
+        # Repeats are evidence for a model that a single row defines.
+        sample = tuple([each] * job.size for each in xp.row(data, pick))
+        is_crowd = is_crowd & ~through(xp, job, sample)[0].counts
+    return Crowd(xp.where(is_crowd, pick, -1), _ACROSS * radius)
+
+
+def members(xp: Namespace, job: Job, data: Data, crowd: Crowd) -> Rows:
+    return Rows(job.model.crowds(xp, data, xp.row(data, crowd.row), crowd.radius))
