@@ -32,6 +32,9 @@ FIRST_CALLS = [
     "lx.lstsq(a[0, :50, :3], b[0, :50])",
     "lx.fit(lx.Linear(), wide, wide[:, 0] + b[:2000, 0])",
     "lx.fit(lx.Sphere(), ball)",
+    "lx.fit(lx.Sphere(), np.tile(ball, (50, 1)))",
+    "lx.fit(lx.Linear(), a[:64], b[:64])",
+    "lx.ransac(lx.Linear(), a[:3000, :, :15], a[:3000, :, 0] + b[:3000] / 99)",
     "lx.ransac(lx.Homography(), src[0], dst[0], threshold=3)",
 ]
 # Seconds that a first call may take beyond a warm one.

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .aliases import Array, Device, DType, Namespace
-from .libraries import NUMPY, memory_of, namespace_of, strides_of
+from .libraries import NUMPY, memory_of, namespace_of, return_from_host, strides_of
 from .tracing import tracer_for
 
 
@@ -29,7 +29,7 @@ _HOST = Memory(NUMPY, "cpu", None, None, attrgetter("strides"), np.empty, np.dty
 
 
 def kind_of(value: Array) -> Hashable | None:
-    """All but the shape and values of a plain tensor or CuPy array. None for anything else."""
+    """All but the shape and values of a plain array of PyTorch, JAX or CuPy. Else None."""
     kind, torch, cupy = type(value), sys.modules.get("torch"), sys.modules.get("cupy")
     if cupy and kind is cupy.ndarray:
         # An array on another GPU than the current one needs that changed.
@@ -39,6 +39,10 @@ def kind_of(value: Array) -> Hashable | None:
         special = value.is_nested or value.is_conj() or value.is_neg() or tracer_for([value])
         if not special and (value.is_cuda or value.is_cpu):
             return value.dtype, value.ndim, value.device
+    jax = sys.modules.get("jax")
+    if jax and isinstance(value, jax.Array) and not isinstance(value, jax.core.Tracer):
+        is_here = getattr(value.device, "platform", None) == "cpu" and not value.weak_type
+        return (value.dtype, value.ndim, value.device) if is_here else None
     return None
 
 
@@ -53,6 +57,8 @@ def memory_for(arrays: Sequence[Array]) -> Memory | None:
     if getattr(first, "is_cpu", False):
         torch = sys.modules["torch"]
         return _HOST._replace(view=torch.Tensor.numpy, back=torch.from_numpy)
+    if back := return_from_host(xp, device):
+        return _HOST._replace(view=np.asarray, back=back)
     if memory_of(xp, device) != "cuda":
         return None
 
