@@ -135,6 +135,24 @@ def test_the_units_of_a_feature_do_not_matter():
     assert_allclose(LinearRegression().fit(X * units, y).coef_ * units, COEF, atol=0.01)
 
 
+@pytest.mark.parametrize("targets", [1, 2])
+@pytest.mark.parametrize("period", [12, 24])
+def test_a_harmonic_of_rounding_residue_gets_no_coefficient(period, targets):
+    angles = 2 * np.pi * np.arange(240)[:, None] * np.arange(1, period // 2 + 1) / period
+    X = np.c_[np.cos(angles), np.sin(angles)]
+    y = X[:, :1] + np.random.default_rng(0).normal(size=(240, targets))
+    for estimator in LinearRegression, TLSRegressor:
+        with pytest.warns(LinAlgWarning):
+            found = estimator().fit(X, y).coef_
+        assert_allclose(found[:, :-1], estimator().fit(X[:, :-1], y).coef_, atol=1e-9)
+        assert_allclose(found[:, -1], 0, atol=1e-9)
+    # A tiny feature of one sign is only in other units.
+    X[:, -1] = np.arange(240)
+    plain = LinearRegression().fit(X, y).coef_[:, -1]
+    X[:, -1] *= 1e-19
+    assert_allclose(LinearRegression().fit(X, y).coef_[:, -1], plain * 1e19)
+
+
 def test_tls_is_the_nearest_plane():
     X, y = table()
     weights = np.arange(60.0)

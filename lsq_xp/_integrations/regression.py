@@ -10,10 +10,12 @@ from .._arrays.status import Status
 from .._engine import on_values
 from .._fitting.fit import fit
 from .._fitting.ransac.single import ransac
+from .._kernels.certificate import FAINT
 from .._linalg.lstsq import LstsqResult, lstsq
+from .._linalg.residue import is_faint
 from .._linalg.sides import Sides
 from .._linalg.solve import solve
-from .._linalg.system import System
+from .._linalg.system import Suspects, System
 from .._linalg.tls import tls
 from .._models.regression.linear import Linear
 
@@ -66,13 +68,16 @@ def least_squares(samples: Samples, intercept: bool) -> Coefficients:
         if fitted.status[0] != Status.TOO_FEW_POINTS:
             return Coefficients(fitted.params.coef, fitted.params.intercept, fitted.status)
     centred, means = _centre(samples, intercept)
-    solved = _solve_centred(centred, means[0] if intercept else None)
+    solved = _solve_centred(samples, centred, means[0] if intercept else None)
     return _uncentre(solved.x, solved.status, means)
 
 
 def total_least_squares(samples: Samples, intercept: bool) -> Coefficients:
     centred, means = _centre(samples, intercept)
-    (X, y, weights), ordinary = centred, _solve_centred(centred, means[0] if intercept else None)
+    (X, y, weights), ordinary = (
+        centred,
+        _solve_centred(samples, centred, means[0] if intercept else None),
+    )
     if ordinary.status[0] != Status.RANK_DEFICIENT:
         solved = tls(X, y, weights=weights)
         return _uncentre(solved.x, solved.status, means)
@@ -92,7 +97,7 @@ def robust_least_squares(samples: Samples, model: Linear, search: Search) -> Rob
     return Robust(coef, intercept, found.status, found.inliers, found.threshold, found.trials)
 
 
-def _solve_centred(centred: Samples, means: Array | None) -> LstsqResult:
+def _solve_centred(samples: Samples, centred: Samples, means: Array | None) -> LstsqResult:
     """Centring magnifies the data's rounding, so the rank allows for the means, as in `Linear`."""
     X, y, weights = centred
     if means is None:
@@ -101,14 +106,26 @@ def _solve_centred(centred: Samples, means: Array | None) -> LstsqResult:
     design = xp.concat([xp.ones_like(X[:, :1]), X], axis=1)
     offsets = xp.concat([xp.zeros_like(means[:1]), means])[None, :]
     with quietly():
-        inputs = accept({"a": design, "b": y, "offsets": offsets}, {"weights": weights})
+        given = {"a": design, "b": y, "offsets": offsets, "faint": _faint(samples)}
+        inputs = accept(given, {"weights": weights})
         sides = Sides.of(inputs)
-        system = System(
-            sides.a, sides.b, sides.selection, offsets=inputs.arguments["offsets"].array
-        )
+        offsets, faint = (inputs.arguments[name].array for name in ("offsets", "faint"))
+        rows = X.shape[0] if weights is None else int(xp.count_nonzero(weights))
+        suspects = Suspects(faint > 0, inputs.xp.full_like(faint[:, 0], rows))
+        system = System(sides.a, sides.b, sides.selection, offsets=offsets, suspects=suspects)
         found = on_values(inputs, math.prod(design.shape), solve, system, sides=y.shape[1])
         x, rss, rank, status = inputs.give_back(sides.restore(found[:4]))
     return LstsqResult(x[1:, :], rss, rank - 1, status)
+
+
+def _faint(samples: Samples) -> Array:
+    """Which columns of the design may be rounding residue. Centring would hide their signs."""
+    (X, _, weights), xp = samples, namespace_of(samples.X)
+    faint = xp.abs(X[0 if weights is None else int(xp.argmax(weights)), :]) <= FAINT
+    if xp.any(faint):
+        used = X if weights is None else xp.where(weights[:, None] > 0, X, 0.0)
+        faint = is_faint(xp.min(used, axis=0), xp.max(used, axis=0))
+    return xp.concat([xp.zeros_like(faint[:1]), faint])[None, :]
 
 
 def _centre(samples: Samples, intercept: bool) -> tuple[Samples, list[Array]]:

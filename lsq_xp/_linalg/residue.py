@@ -76,7 +76,7 @@ def suspects_of(engine: Engine, system: System, a_peaks: Array) -> Suspects | No
     return None if xp.all(clear) else census_unless(engine, clear, system).suspects(xp)
 
 
-def _is_faint(low: Value, high: Value) -> Value:
+def is_faint(low: Value, high: Value) -> Value:
     return (low < 0) & (low >= -FAINT) & (high > 0) & (high <= FAINT)
 
 
@@ -89,14 +89,14 @@ def has_no_suspect(frame: Frame, intercept: bool) -> Value | None:
     lows, highs = frame.lows[:-1], frame.highs[:-1]
     if not lows:
         return None
-    faint = reduce(or_, map(_is_faint, lows, highs))
+    faint = reduce(or_, map(is_faint, lows, highs))
     return ~(faint if intercept else faint & reduce(or_, map(_is_loud, lows, highs)))
 
 
 def suspects_in_design(xp: Namespace, frame: Frame, size: int, intercept: bool) -> Suspects:
     """Among such a regression's `size` columns. A lone variable stands for all its powers."""
     lows, highs = (cast(Array, each)[:, :-1] for each in (frame.lows, frame.highs))
-    faint, rows = _is_faint(lows, highs), frame.rows
+    faint, rows = is_faint(lows, highs), frame.rows
     if not intercept:
         return Suspects(faint & xp.any(_is_loud(lows, highs), axis=1, keepdims=True), rows)
     constant = xp.zeros_like(rows[:, None], dtype=xp.bool)
