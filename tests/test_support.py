@@ -264,12 +264,12 @@ def test_a_grid_of_pixels_is_no_rounding_of_their_depth():
     assert lx.ransac(lx.Plane(), np.c_[i, j, depth]).check().threshold < 0.005
 
 
-@pytest.mark.parametrize("threshold", [0.03, None])
-def test_a_blob_inside_the_threshold_cannot_win(threshold):
+@pytest.mark.parametrize(("threshold", "height"), [(0.03, 1), (0.03, 0.1), (None, 1)])
+def test_a_blob_inside_the_threshold_cannot_win(threshold, height):
     rng = np.random.default_rng(0)
     points = rng.uniform(-10, 10, (20, 3000, 3))
     points[:, :1000, 2] = rng.normal(-1.5, 0.01, (20, 1000))
-    points[:, 1500:] = rng.normal(0, 1e-4, (20, 1500, 3))
+    points[:, 1500:] = rng.normal(0, 1e-4, (20, 1500, 3)) * [1, 1, height]
     found = lx.ransac(lx.Plane(), points, threshold=threshold).check()
     assert_allclose(found.params.offset, 1.5, atol=0.002)
 
@@ -319,3 +319,27 @@ def test_a_generous_threshold_makes_no_crowd_of_a_sharp_shape(model):
     found = lx.ransac(model, points, threshold=4.0).check()
     assert_array_equal(found.n_inliers, 180)
     assert np.abs(found.params.residuals(points)[:, 20:]).max() < 0.05
+
+
+@pytest.mark.parametrize("threshold", [0.21, None])
+def test_a_compact_shape_among_remote_outliers_is_no_crowd(threshold):
+    rng = np.random.default_rng(0)
+    points = rng.uniform(0, 1, (50, 200, 2)) * [1, 0] + rng.normal(0, 0.07, (50, 200, 2))
+    points[:, :20] = rng.uniform(-20, 20, (50, 20, 2))
+    found = lx.ransac(lx.Line(), points, threshold=threshold)
+    assert (found.n_inliers > 170).all()
+    assert np.abs(found.params.direction[:, 1]).max() < 0.2
+
+
+def test_a_parallel_surface_is_no_edge():
+    rng = np.random.default_rng(0)
+    points = rng.uniform(0, 10, (10, 1000, 3))
+    points[..., 2] = 0.1 * (np.arange(1000) >= 600) + rng.normal(0, 0.01, (10, 1000))
+    found = lx.ransac(lx.Plane(), points, threshold=0.04).check()
+    assert_allclose(found.n_inliers, 600, atol=3)
+
+
+def test_a_few_points_on_an_arc():
+    angles = np.radians([0, 1, 2, 3, 4, 5, 40, 80])
+    found = lx.ransac(lx.Circle(), 10 * np.c_[np.cos(angles), np.sin(angles)], threshold=0.1)
+    assert_allclose(found.check().params.radius, 10)

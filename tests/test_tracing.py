@@ -198,3 +198,9 @@ def test_delicate_problems_in_jax_without_float64(name):
     for ours, exact in zip(found, gradients(loss, *map(np.float64, given)), strict=True):
         for one, expected in zip(np.float64(ours), exact, strict=True):
             assert np.linalg.norm(one - expected) < 1e-5 * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("batch", [(), (3,)])
+def test_jit_may_close_over_its_data(batch):
+    points = jax.numpy.asarray(np.random.default_rng(0).normal(size=(*batch, 50, 3)) * [1, 1, 0.01])
+    assert jax.jit(lambda: lx.ransac(lx.Plane(), points, threshold=0.05).ok)().all()

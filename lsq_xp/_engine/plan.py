@@ -42,7 +42,9 @@ class Recipe(NamedTuple):
     fewest_rows: int = 1
     most_rows: int = 2**31 - 1
     finish: Callable[[Any], Any] | None = None
-    """Makes the call's result of the kernel's, or else gives None."""
+    """Makes the call's result of the kernel's."""
+    holds: Callable[[Any], bool] | None = None
+    """Whether the kernel's result stands, for a kernel that cannot certify that."""
     may_fail: bool = True
     last_numbers: Callable[..., tuple[float, ...]] | None = None
     """Makes the kernel's last numbers of the call's options, where some of those are `varying`."""
@@ -149,6 +151,9 @@ class _Plan:
         # On a GPU, the kernel runs meanwhile.
         result = kernel.build(outputs if memory.back is None else list(map(memory.back, outputs)))
         if recipe.may_fail and not (all_true(outputs[-1]) if batch else outputs[-1]):
+            return None
+        # Under `jax.jit`, only the outputs on the host can be read.
+        if recipe.holds and not recipe.holds(kernel.build(outputs) if memory.back else result):
             return None
         return result if recipe.finish is None else recipe.finish(result)
 

@@ -7,16 +7,18 @@ from typing import Any, NamedTuple
 from ..._arrays.aliases import Namespace
 from ..._engine import Rows
 from ..._kernels import Value
-from ..._kernels.rows import all_of, count, first_best, select, total
+from ..._kernels.rows import all_of, count, dot, first_best, largest, localised, select, total
 from ..._linalg.frame import Data
 from ..sampling import Job, Sampler, through
 
 # So many of a sample's rows are looked at.
 _MOST_CENTRES = 8
-# Rows are close within so many mean residuals, and the threshold.
-_CLOSE = 4.0
+# Rows are close within so many mean residuals, between a part of the threshold and all of it.
+_CLOSE, _CLOSEST = 4.0, 0.1
 # In units of that: rows that are the same, the width of a blob, and where the rest of a scene lies.
 _SAME, _ACROSS, _AWAY = 1 / 16, 2.5, 10.0
+# A ratio of variances. A line is a blob until it is four times as long as its noise.
+_ROUND = 1.7
 
 
 class Crowd(NamedTuple):
@@ -38,6 +40,7 @@ def find_crowd(sampler: Sampler, params: Any, trial: Value, threshold: Value) ->
     support, most = count(xp, inliers), most_in_a_crowd(job.size)
     # A generous threshold can cover all of a shape that is sharp.
     radius = xp.minimum(threshold, _CLOSE * total(xp, select(xp, inliers, size)) / support)
+    radius = xp.maximum(radius, _CLOSEST * threshold)
 
     def around(pick: Value, reach: float, rows: Any = inliers) -> Value:
         close = job.model.crowds(xp, data, xp.row(data, pick), reach * radius)
@@ -47,15 +50,27 @@ def find_crowd(sampler: Sampler, params: Any, trial: Value, threshold: Value) ->
     crowds = [around(pick, 1.0) for pick in picks]
     crowd, pick = first_best(xp, crowds, [list(pair) for pair in zip(crowds, picks, strict=True)])
 
+    def is_round(pick: Value) -> Value:
+        """Whether the rows near it spread little more along the shape than across it."""
+        if job.is_regression:
+            return False
+        centre = xp.row(data, pick)
+        near = inliers & job.model.crowds(xp, data, centre, _ACROSS * radius)
+        unit, rows = largest(xp, [radius]), count(xp, near)
+        gaps = [
+            select(xp, near, x) for x in localised(data[job.response], centre[job.response], unit)
+        ]
+        sums, misses = [total(xp, x) for x in gaps], select(xp, near, size) / unit
+        spread = total(xp, dot(gaps, gaps)) - dot(sums, sums) / rows
+        return spread * job.components <= _ROUND * len(gaps) * total(xp, misses * misses)
+
     def is_decisive() -> Value:
         # If each row of the sample stands for a crowd of its own, those are replicates.
         is_even = 4 * reduce(xp.minimum, crowds) >= crowd
         is_design = is_even & (reduce(operator.add, crowds) <= support)
-        # A short, dense shape has many rows close to each, but not most of them.
-        is_tight = (2 * crowd >= support) | (around(pick, _SAME) * most >= support)
-        is_blob = 10 * around(pick, _ACROSS) >= 9 * support
+        is_same = (around(pick, _SAME) * most >= support) & ~is_design
         has_a_rest = sampler.rows - around(pick, _AWAY, used) >= job.size
-        return has_a_rest & (is_blob | (is_tight & ~is_design))
+        return has_a_rest & (is_same | is_round(pick))
 
     may_be = (crowd > most) & (crowd * most >= support) & (support < sampler.rows)
     is_crowd = xp.when(may_be, is_decisive, False)

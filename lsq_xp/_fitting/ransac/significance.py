@@ -80,9 +80,12 @@ def is_an_edge(sampler: Sampler, params: Any, threshold: Value, ratio: int = 4) 
     if job.components > 1:
         return xp.lift(False)
     (error,) = job.model.errors(xp, params, data)
-    below, inside, above = (
-        count(xp, all_of([xp.abs(error - side * threshold) <= threshold, used]))
-        for side in (-2, 0, 2)
-    )
+
+    def within(middle: float, half: float) -> Value:
+        return count(xp, all_of([xp.abs(error - middle * threshold) <= half * threshold, used]))
+
+    # A second surface fills the band, but not its near end.
+    below, above = (xp.minimum(within(2 * s, 1), 4 * within(1.25 * s, 0.25)) for s in (-1, 1))
+    inside = within(0, 1)
     full, empty = xp.maximum(below, above), xp.minimum(below, above)
     return (4 * full > 3 * inside) | ((ratio * full > inside) & (full > _LOPSIDED * (empty + 1)))

@@ -65,7 +65,7 @@ class _Planner(ModelPlanner):
             return None
         arguments = job, Rows(data), Number(float(threshold)), budget
         recipe = Recipe(search_and_settle, arguments, most_rows=2**GIVEN_BITS)
-        recipe = recipe._replace(finish=_unless_crowded, last_numbers=_numbers)
+        recipe = recipe._replace(finish=_result, holds=_has_no_crowd, last_numbers=_numbers)
         return None if is_endless(engine, budget) else recipe
 
 
@@ -74,10 +74,13 @@ def _numbers(threshold: float, **options: Any) -> tuple[float, ...]:
     return float(threshold), *(number.value for number in checked_budget(**options))
 
 
-def _unless_crowded(found: Consensus) -> RansacResult | None:
+def _result(found: Consensus) -> RansacResult:
+    return RansacResult._make(found[:-2])
+
+
+def _has_no_crowd(found: Consensus) -> bool:
     row = found.crowd.row
-    is_clear = all_true(row < 0) if row.ndim else int(row) < 0
-    return RansacResult._make(found[:-2]) if is_clear else None
+    return all_true(row < 0) if row.ndim else int(row) < 0
 
 
 @traceable

@@ -42,6 +42,8 @@ from .plane import Plane, PlaneParams, PlaneSolver, plane_through
 MAX_DIMENSIONS = 64
 # A cap is thin if its rows lie within so many radii of a plane, as a root mean square.
 _THIN = 0.1
+# An F statistic.
+_SURELY = 40.0
 
 
 class SphereParams(NamedTuple):
@@ -242,7 +244,14 @@ class Sphere(Model):
         lead = gain(_residual(xp, params, data), inliers) - xp.maximum(*rivals)
         in_radii = select(xp, inliers, heights) * (2.0 * params.bend / params.scale)
         is_thin = total(xp, in_radii * in_radii) < _THIN**2 * size
-        return ~is_thin | (lead > xp.minimum(1.5 * xp.sqrt(size), 0.5 * size))
+        # Where hardly a row disagrees, the squares can be compared as in an F test.
+        flat, curved = (
+            total(xp, select(xp, inliers, x * x))
+            for x in (in_radii, _residual(xp, params, data) * (2.0 * params.bend / params.scale))
+        )
+        rows = count(xp, xp.ones_like(inliers) if used is None else used)
+        is_bent = (size >= 0.9 * rows) & ((flat - curved) * (size - d) > _SURELY * curved)
+        return ~is_thin | is_bent | (lead > xp.minimum(1.5 * xp.sqrt(size), 0.5 * size))
 
     def extent(self, xp: Namespace, lower: Data, upper: Data, sides: Data) -> Value:
         """A sphere in a cube has up to pi times the area of its face."""
