@@ -14,7 +14,7 @@ from ..sampling import Job, Sampler, through
 # So many of a sample's rows are looked at.
 _MOST_CENTRES = 8
 # Rows are close within so many mean residuals, between a part of the threshold and all of it.
-_CLOSE, _CLOSEST = 4.0, 0.1
+_CLOSE, _CLOSEST = 4.0, 0.25
 # In units of that: rows that are the same, the width of a blob, and where the rest of a scene lies.
 _SAME, _ACROSS, _AWAY = 1 / 16, 2.5, 10.0
 # A ratio of variances. A line is a blob until it is four times as long as its noise.
