@@ -71,11 +71,15 @@ class Engine:
         memory = memory_of(xp, device)
         dtype = xp.dtype(inputs.dtype) if isinstance(inputs.dtype, type) else inputs.dtype
         compiler = compiler_for(current_fuse(), memory, dtype_name(dtype))
-        sizes = {
-            "coarse_eps": inputs.coarse_eps,
-            "is_large": problems * elements_each >= _LARGE_JOB,
-        }
-        return cls(xp, device, dtype, compiler, memory == "host", problems, **sizes)  # type: ignore[arg-type]
+        place, is_large = (xp, device, dtype), problems * elements_each >= _LARGE_JOB
+        return cls(
+            *place,
+            compiler,
+            memory == "host",
+            problems,
+            coarse_eps=inputs.coarse_eps,
+            is_large=is_large,
+        )
 
     @property
     def piece(self) -> int:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from .._arrays.aliases import Namespace
-from .._kernels.dual import as_constant, each_leaf
+from .._kernels.dual import as_constant, each_leaf, leaves_of
 from .graph import Node, reachable
 from .operations import OPERATIONS
 from .recorder import Recorder, value_of
@@ -34,8 +34,7 @@ class Formula(NamedTuple):
 
     def __call__(self, xp: Namespace, numbers: Sequence[Any], arguments: Any) -> list[Any]:
         """The leaves of the result."""
-        leaves: list[Any] = []
-        each_leaf(leaves.append, arguments)
+        leaves = leaves_of(arguments)
         known: list[Any] = []
         for operation, kind, inputs, detail in self.steps:
             if operation == "argument":
@@ -53,10 +52,10 @@ def trace(
     function: Callable[[Namespace, Any], Any], arguments: Any, dtype: str, numbers: list[float]
 ) -> tuple[Formula, Any]:
     """The formula of ``function(xp, arguments)``, and its result. Its numbers join `numbers`."""
-    xp, leaves = _Tracer(dtype, numbers), list[Node]()
+    xp = _Tracer(dtype, numbers)
     symbols = each_leaf(lambda _: xp.new("argument", (), dtype, None, xp.count), arguments)
     result = function(xp, symbols)
-    each_leaf(lambda leaf: leaves.append(xp.lift(leaf)), result)
+    leaves = list(map(xp.lift, leaves_of(result)))
     nodes = reachable(leaves, lambda _: False)
     place = {node.id: k for k, node in enumerate(nodes)}
     steps = (

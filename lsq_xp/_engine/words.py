@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar
 
 from .._kernels import Entry
-from .._kernels.dual import each_leaf
+from .._kernels.dual import each_leaf, leaves_of, with_leaves
 from .graph import Body, Domain, Loop, Node, Spread
 from .recorder import Recorder, TooLongError
 from .signature import Branch, Operand, fill, gathered, nest
@@ -23,17 +23,6 @@ class Callout(NamedTuple):
     function: Callable[..., Any]
     skeleton: Branch
     operands: list[Operand]
-
-
-def _leaves(tree: Any) -> list[Any]:
-    found: list[Any] = []
-    each_leaf(found.append, tree)
-    return found
-
-
-def _like(tree: Tree, leaves: list[Any]) -> Tree:
-    remaining = iter(leaves)
-    return each_leaf(lambda _: next(remaining), tree)  # type: ignore[no-any-return]
 
 
 class Words(Recorder):
@@ -72,7 +61,7 @@ class Words(Recorder):
 
         A problem takes no step unless `enter` holds, and stops on its own. No column is state.
         """
-        starts = [self.lift(leaf) for leaf in _leaves((state, self.certified))]
+        starts = [self.lift(leaf) for leaf in leaves_of((state, self.certified))]
         with self._block() as depth:
             loop = Loop(depth, [], [], starts=starts, enter=self.lift(enter), going=None)
             loop.variables = [
@@ -80,15 +69,15 @@ class Words(Recorder):
                 for k, start in enumerate(starts)
             ]
             self.certified = loop.variables[-1]
-            state, going = step(_like(state, loop.variables))
-            pairs = zip(_leaves((state, self.certified)), starts, strict=True)
+            state, going = step(with_leaves(state, loop.variables))
+            pairs = zip(leaves_of((state, self.certified)), starts, strict=True)
             loop.ends = [self.astype(self.lift(end, x.dtype), x.dtype) for end, x in pairs]
             loop.going = None if going is False else self.lift(going)
         assert not any(each.rows for each in (*starts, *loop.ends, loop.enter))
         results = zip(self._results("repeat", loop), starts, loop.variables, loop.ends, strict=True)
         found = [start if end is before else result for result, start, before, end in results]
         self.certified = found[-1]
-        return _like(state, found)
+        return with_leaves(state, found)
 
     def when(self, condition: Any, compute: Callable[[], Tree], otherwise: Tree) -> Tree:
         """``compute()`` for the problems that meet the condition. The others do not pay for it."""
@@ -127,13 +116,13 @@ class Words(Recorder):
                 spread.contests += [contest] * (len(spread.ends) - len(spread.contests))
         # A candidate is only a guess, which whatever follows will check.
         self.certified = certified
-        return _like(tried, self._results("spread", spread))
+        return with_leaves(tried, self._results("spread", spread))
 
     def _keep_best(self, carried: Callable[..., int], loop: Loop, k: Node, tried: Any) -> list[int]:
         """Where a lane keeps its count, or else its best merit, that one's choice and its k."""
         if not isinstance(tried, Entry):
             return [carried(self.lift(0), lambda count: count + self.astype(tried, "int32"))]
-        merit, *choice = map(self.lift, _leaves(tried))
+        merit, *choice = map(self.lift, leaves_of(tried))
         start = self.lift(-math.inf, merit.dtype)
         first = carried(start, lambda best: self.where(merit > best, merit, best))
         better = merit > loop.variables[first]

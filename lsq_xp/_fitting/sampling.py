@@ -9,7 +9,7 @@ from .._arrays.aliases import Array, Namespace
 from .._arrays.status import Status
 from .._engine import Engine, Rows
 from .._kernels import Column, Entry, Value
-from .._kernels.dual import each_leaf
+from .._kernels.dual import each_leaf, leaves_of
 from .._kernels.random import draw, draw_many, one_from_each_stratum, random_integer
 from .._kernels.rows import Selection, all_of, count, either
 from .._linalg.frame import Data
@@ -139,9 +139,7 @@ def through(xp: Namespace, job: Job, sample: Data) -> list[Proposed]:
 
 
 def is_shape(xp: Namespace, params: Any) -> Value:
-    leaves: list[Any] = []
-    each_leaf(leaves.append, params)
-    return all_of(xp.isfinite(leaf) for leaf in leaves if not isinstance(leaf, float))
+    return all_of(xp.isfinite(leaf) for leaf in leaves_of(params) if not isinstance(leaf, float))
 
 
 def _draw_many(engine: Engine, numbers: Array, rows: Array) -> Rows:

@@ -74,10 +74,8 @@ def least_squares(samples: Samples, intercept: bool) -> Coefficients:
 
 def total_least_squares(samples: Samples, intercept: bool) -> Coefficients:
     centred, means = _centre(samples, intercept)
-    (X, y, weights), ordinary = (
-        centred,
-        _solve_centred(samples, centred, means[0] if intercept else None),
-    )
+    ordinary = _solve_centred(samples, centred, means[0] if intercept else None)
+    X, y, weights = centred
     if ordinary.status[0] != Status.RANK_DEFICIENT:
         solved = tls(X, y, weights=weights)
         return _uncentre(solved.x, solved.status, means)

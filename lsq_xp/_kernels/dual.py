@@ -1,10 +1,12 @@
 """Dual numbers: run a column-form function on them, and it gives its own derivatives."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
 
 from . import Namespace
 from .elementary import ELEMENTARY
+
+Tree = TypeVar("Tree")
 
 
 class Dual:
@@ -109,6 +111,19 @@ def each_leaf(function: Callable[[Any], Any], tree: Any) -> Any:
         children = [each_leaf(function, child) for child in tree]
         return tree._make(children) if hasattr(tree, "_make") else type(tree)(children)
     return None if tree is None else function(tree)
+
+
+def leaves_of(tree: Any) -> list[Any]:
+    """What `each_leaf` visits, in order."""
+    found: list[Any] = []
+    each_leaf(found.append, tree)
+    return found
+
+
+def with_leaves(tree: Tree, leaves: Iterable[Any]) -> Tree:
+    """The inverse of `leaves_of`."""
+    remaining = iter(leaves)
+    return each_leaf(lambda _: next(remaining), tree)  # type: ignore[no-any-return]
 
 
 def constants(tree: Any) -> Any:

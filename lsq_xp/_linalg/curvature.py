@@ -14,7 +14,14 @@ from .._arrays.trees import Tree, arrays_in, map_arrays, where_problems
 from .._engine import Engine, Rows
 from .._kernels import Column, Value
 from .._kernels.certificate import RankRule
-from .._kernels.dual import Dual, DualNamespace, constants, each_leaf, variables
+from .._kernels.dual import (
+    Dual,
+    DualNamespace,
+    constants,
+    each_leaf,
+    leaves_of,
+    variables,
+)
 from .._kernels.rows import Selection, all_of, dot, flat_columns, highest, select, total
 from .._kernels.triangular import invert_rows
 from .frame import Data
@@ -125,9 +132,7 @@ def _judge(
 
 def leaves(tree: Any) -> list[Any]:
     """The values or dual numbers in nested lists and tuples."""
-    if isinstance(tree, list | tuple):
-        return [leaf for child in tree for leaf in leaves(child)]
-    return [tree] if isinstance(tree, Dual) or hasattr(tree, "dtype") else []
+    return [x for x in leaves_of(tree) if isinstance(x, Dual) or hasattr(x, "dtype")]
 
 
 def _sums(xp: Namespace, values: Any, rows: Any) -> Any:

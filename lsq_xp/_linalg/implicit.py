@@ -16,7 +16,14 @@ from .._arrays.tracing import Arrays, Settle
 from .._arrays.trees import aligned, arrays_in, map_arrays, with_arrays
 from .._engine import Engine, Rows, nest, on_values, run_traced
 from .._kernels import Column, Value
-from .._kernels.dual import Dual, DualNamespace, constants, each_leaf, variables
+from .._kernels.dual import (
+    Dual,
+    DualNamespace,
+    constants,
+    each_leaf,
+    variables,
+    with_leaves,
+)
 from .._kernels.rows import Selection, dot, flat_columns, select
 from .curvature import Point, analyse, analysed, descent, in_dtype, leaves
 from .fit_step import Exact, exact_step, exact_terms, step, without_gaps
@@ -152,8 +159,7 @@ def row_gradients(
     xp: Namespace, term: Any, data: Data, weights: Column | None, used: Column
 ) -> Rows:
     """The derivatives of the sum of ``weights * term(data)``, by the data and the weights."""
-    columns = iter(variables(flat_columns(data)))
-    duals = each_leaf(lambda _: next(columns), data)
+    duals = with_leaves(data, variables(flat_columns(data)))
     found, zeros = term(duals), xp.zeros_like(flat_columns(data)[0])
 
     def by(column: Dual) -> Column:

@@ -9,7 +9,15 @@ from .._arrays.aliases import Array, Namespace
 from .._arrays.libraries import namespace_of, quietly
 from .._arrays.tracing import Arrays, plain_autograd
 from .._engine import Engine, Recipe, Rows, nest, planned
-from .._kernels.dual import Dual, DualNamespace, constants, each_leaf, variables
+from .._kernels.dual import (
+    Dual,
+    DualNamespace,
+    constants,
+    each_leaf,
+    leaves_of,
+    variables,
+    with_leaves,
+)
 
 Formula = Callable[..., Any]
 
@@ -40,17 +48,13 @@ def _indices(axes: int) -> tuple[Any, Any]:
     return itemgetter((*batch, None, ...)), (*batch, 0, ...)
 
 
-def _flat(tree: Any) -> list[Any]:
-    return [x for each in tree for x in _flat(each)] if isinstance(tree, list) else [tree]
-
-
 @cache
 def _pullback(formula: Formula) -> Formula:
     def pulled_back(xp: Namespace, seed: Any, first: Any, *others: Any) -> Any:
-        entries = iter(variables(_flat(first)))
-        duals = each_leaf(lambda _: next(entries), first)
+        duals = with_leaves(first, variables(leaves_of(first)))
         found = formula(DualNamespace(xp), duals, *constants(others))
-        terms = [(x, y) for x, y in zip(_flat(seed), _flat(found), strict=True) if type(y) is Dual]
+        pairs = zip(leaves_of(seed), leaves_of(found), strict=True)
+        terms = [(x, y) for x, y in pairs if type(y) is Dual]
 
         def by(entry: Dual) -> Any:
             (k,) = entry.slopes
@@ -62,7 +66,7 @@ def _pullback(formula: Formula) -> Formula:
 
 
 def _kernel(xp: Namespace, formula: Formula, fields: Arrays) -> tuple[Rows, Any]:
-    ones = xp.ones_like(_flat(fields[0])[0])
+    ones = xp.ones_like(leaves_of(fields[0])[0])
     return Rows(each_leaf(lambda x: ones * x, formula(xp, *fields))), xp.lift(True)
 
 
@@ -84,7 +88,7 @@ def _by_rows(formula: Formula, axes: int, *fields: Array) -> Array:
     def stacked(found: Any) -> Array:
         if isinstance(found, list):
             return xp.stack(list(map(stacked, found)), axis=axes)
-        return xp.full_like(_flat(given[0])[0], found) if isinstance(found, float) else found
+        return xp.full_like(leaves_of(given[0])[0], found) if isinstance(found, float) else found
 
     given = list(map(entries, fields))
     with quietly():

@@ -140,7 +140,7 @@ def ransac(
         if call.wants_gradients:
             found = as_fit_to(call, found.inliers & found.is_fit[:, None], found)
         result: RansacResult = call.close(
-            RansacResult(*found._replace(inliers=found.inliers[:, : call.rows])[:-2])
+            _result(found._replace(inliers=found.inliers[:, : call.rows]))
         )
         return result
 

@@ -163,7 +163,7 @@ def settle(xp: Namespace, job: Job, data: Data, selection: Selection, found: Fou
     params, status, is_fit, is_unsettled, _ = refit(
         xp, job, params, evidence, Scale(threshold, heaviest), wanted
     )
-    inliers = classify(xp, job.model, params, evidence, threshold)[1]
+    residual, inliers = classify(xp, job.model, params, evidence, threshold)
     admitted = xp.lift(job.model.admits(xp, params, data, inliers, evidence.used, threshold))
     status = first_status(
         xp,
@@ -176,7 +176,7 @@ def settle(xp: Namespace, job: Job, data: Data, selection: Selection, found: Fou
     )
     failed = has_no_answer(status)
     params = each_leaf(lambda x: xp.where(failed, xp.nan, x), params)
-    residual, inliers = classify(xp, job.model, params, evidence, threshold)
+    inliers = inliers & ~failed
     weighted = residual if evidence.weights is None else residual * evidence.weights
     rss, size = (
         xp.where(failed, xp.nan, total(xp, select(xp, inliers, weighted * residual))),
