@@ -14,7 +14,6 @@ from .support.reference import assert_same_bits, cluttered_plane, noisy_system, 
 seeds = st.integers(0, 2**32 - 1)
 shapes = st.sampled_from([(3, 3), (10, 2), (150, 3)])
 dtypes = st.sampled_from([np.float64, np.float32])
-junk = st.sampled_from([np.nan, np.inf, -np.inf, 1e30, -0.0, 1e-40])
 # LAPACK's own test suite passes a factorisation whose scaled errors are below this.
 LAPACK_RATIO = 30
 
@@ -97,8 +96,9 @@ CALLS = {
 calls = pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
 
 
-def clouds(seed, rows=24):
-    return np.stack([cluttered_plane(seed + i, rows, share=0.8)[0] for i in range(4)]) * [2, 1, 1]
+def clouds(count=48):
+    """The slow routes pay by the call, not by the problem, so the examples come as one batch."""
+    return np.stack([cluttered_plane(i, 24, share=0.8)[0] for i in range(count)]) * [2, 1, 1]
 
 
 def summary(result):
@@ -110,51 +110,46 @@ def summary(result):
 
 @pytest.mark.everywhere
 @calls
-@given(seed=seeds)
-def test_routes_agree(xp, call, seed):
-    points = clouds(seed % 3 if call is CALLS["ransac"] else seed)
-    found = xp(call, points)
-    with lx.options(fuse="never"):
-        expected = call(points)
-    assert_allclose(summary(found), summary(expected), atol=xp.tolerance(1e-11, 1e-3))
+def test_routes_agree(xp, call):
+    # Eager JAX compiles each operation for each size of batch, so these two tests keep to one.
+    for points in np.split(clouds(), 12)[: 3 if call is CALLS["ransac"] else None]:
+        found = xp(call, points)
+        with lx.options(fuse="never"):
+            expected = call(points)
+        assert_allclose(summary(found), summary(expected), atol=xp.tolerance(1e-11, 1e-3))
 
 
 @pytest.mark.everywhere
 @calls
-@given(seed=seeds, spoil=st.sampled_from(["nan", "zero", "twin", "huge"]))
-def test_problems_are_independent(xp, call, seed, spoil):
-    points = clouds(seed % 3)
-    # One problem always takes the careful way, and shares it with the spoilt one or not.
-    points[3, :, 1] = points[3, :, 0] / 2
-    spoilt = points.copy()
-    spoilt[1] = {
-        "nan": np.nan,
-        "zero": 0,
-        "twin": points[1][:, [0, 0, 0]],
-        "huge": points[1] * 1e30,
-    }[spoil]
-    assert_same_bits(xp(call, spoilt), xp(call, points), [0, 2, 3])
+def test_problems_are_independent(xp, call):
+    for points in np.split(clouds(8), 2):
+        # One problem always takes the careful way, and shares it with the spoilt one or not.
+        points[3, :, 1] = points[3, :, 0] / 2
+        clean, spoilt = xp(call, points), points.copy()
+        for spoil in np.nan, 0, points[1][:, [0, 0, 0]], points[1] * 1e30:
+            spoilt[1] = spoil
+            assert_same_bits(xp(call, spoilt), clean, [0, 2, 3])
 
 
 @calls
-@given(seed=seeds, junk=junk, how=st.sampled_from(["where", "weights"]))
-def test_unused_rows_may_hold_anything(xp, call, seed, junk, how):
-    points = clouds(seed)
-    points[3, :, 1] = points[3, :, 0] / 2
-    used = np.random.default_rng(seed).random(points.shape[:2]) < 0.8
+@pytest.mark.parametrize("how", ["where", "weights"])
+def test_unused_rows_may_hold_anything(xp, call, how):
+    points = clouds()
+    points[3::4, :, 1] = points[3::4, :, 0] / 2
+    used = np.random.default_rng(0).random(points.shape[:2]) < 0.8
     rows = {how: used if how == "where" else used * 1.5}
+    junk = np.repeat([np.nan, np.inf, -np.inf, 1e30, -0.0, 1e-40], 8)[:, None, None]
     assert_same_bits(
         xp(call, np.where(used[..., None], points, junk), **rows), xp(call, points, **rows)
     )
 
 
 @calls
-@given(seed=seeds)
-def test_omitting_gaps_is_dropping_their_rows(xp, call, seed):
-    points = clouds(seed % 3)
-    used = np.random.default_rng(seed % 5).random(points.shape[:2]) < 0.8
+def test_omitting_gaps_is_dropping_their_rows(xp, call):
+    points = clouds(12 if call is CALLS["ransac"] else 48)
+    used = np.random.default_rng(0).random(points.shape[:2]) < 0.8
     gappy = points.copy()
-    gappy[~used, 2 * (seed % 2)] = np.nan
+    gappy[::2, :, 0][~used[::2]] = gappy[1::2, :, 2][~used[1::2]] = np.nan
     found = xp(call, gappy, nan_policy="omit")
     with lx.options(fuse="never"):
         alone = [summary(call(each[its][None])) for each, its in zip(points, used, strict=True)]
@@ -164,21 +159,25 @@ def test_omitting_gaps_is_dropping_their_rows(xp, call, seed):
 fits = pytest.mark.parametrize("call", list(CALLS.values())[:-1], ids=list(CALLS)[:-1])
 
 
+def shuffles(points):
+    """An order of the rows for each problem."""
+    return np.random.default_rng(0).random(points.shape[:2]).argsort()
+
+
 @fits
-@given(seed=seeds)
-def test_row_order_does_not_matter(xp, call, seed):
-    points, order = clouds(seed), np.random.default_rng(seed).permutation(24)
-    shuffled = summary(xp(call, points[:, order]))
+def test_row_order_does_not_matter(xp, call):
+    points = clouds()
+    shuffled = summary(xp(call, np.take_along_axis(points, shuffles(points)[..., None], axis=1)))
     assert_allclose(shuffled, summary(xp(call, points)), atol=xp.tolerance(1e-11, 1e-3))
 
 
 @fits
-@given(seed=seeds)
-def test_integer_weights_are_repeated_rows(xp, call, seed):
-    points, repeats = clouds(seed), np.random.default_rng(seed).permutation(24) % 4
+def test_integer_weights_are_repeated_rows(xp, call):
+    points = clouds()
+    repeats = shuffles(points) % 4
     weighted = summary(xp(call, points, weights=repeats))
-    repeated = summary(xp(call, np.repeat(points, repeats, axis=1)))
-    assert_allclose(weighted, repeated, atol=xp.tolerance(1e-11, 1e-3))
+    longer = np.stack([np.repeat(*each, axis=0) for each in zip(points, repeats, strict=True)])
+    assert_allclose(weighted, summary(xp(call, longer)), atol=xp.tolerance(1e-11, 1e-3))
 
 
 @given(seeds, st.lists(st.integers(-60, 60), min_size=3, max_size=3), st.booleans())
@@ -200,7 +199,7 @@ def test_column_units_change_neither_rank_nor_fitted_values(xp, seed, powers, de
 
 @calls
 def test_inputs_are_left_alone_and_not_returned(call):
-    points, weights = clouds(0), np.ones((4, 24))
+    points, weights = clouds(4), np.ones((4, 24))
     points[1, 0, 0], points[2] = np.nan, 0
     points.flags.writeable = weights.flags.writeable = False
     for array in arrays_in(call(points, weights=weights)):
