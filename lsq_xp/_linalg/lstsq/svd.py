@@ -36,8 +36,8 @@ _ILL_CONDITIONED = 1e4
 _BLAME = 16
 # A suspect column stays if its coefficient exceeds so many standard errors.
 _SIGNIFICANT = 5
-# About so many arrays of a slab's size are alive at once.
-COPIES = 8
+# Several copies of a slab are alive at once, but shorter batches would spend their time in Python.
+COPIES = 2
 
 
 class _Answer(NamedTuple):
