@@ -67,6 +67,16 @@ def test_wide_and_tall_fits(rows, columns):
     assert (tukey.stderr < 2 * huber.stderr).all()
 
 
+def test_a_wide_kernel_agrees_with_the_steps_to_which_it_leaves_hard_problems():
+    X, y = heavy_tails(120, 20, (4,))
+    X[1, :, 3], y[2], y[3, 0] = X[1, :, 2], X[2].sum(axis=1) + 5 * (np.arange(120) < 15), np.nan
+    found = lx.fit(lx.Linear(), X, y, loss="huber")
+    with lx.options(fuse="never"):
+        expected = lx.fit(lx.Linear(), X, y, loss="huber")
+    assert_array_equal(found.status, [0, Status.RANK_DEFICIENT, 0, Status.NON_FINITE])
+    assert_allclose(found.params.values, expected.params.values, atol=1e-11)
+
+
 def test_tukey_survives_leverage_points(xp):
     X, y = heavy_tails(batch=(4,))
     clean = lx.fit(lx.Linear(), X[:, 14:], y[:, 14:], loss="tukey").params

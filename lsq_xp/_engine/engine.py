@@ -37,6 +37,8 @@ from .stepwise import run_stepwise
 # Elements of one column at a time: NumPy should stay in the cache, others must hide their overhead.
 _HOST_PIECE, _DEVICE_PIECE = 2**15, 2**22
 WIDEST_COLUMN_FORM, _WIDEST_EAGER_ON_HOST = 17, 5
+# An iteration is so slow stepwise that it repays a kernel this wide. Ones and a side count too.
+WIDEST_WHOLE = 34
 _MANY_PROBLEMS = 256
 # A wider kernel would be compiled again for each width, which only a job of this size repays.
 _MOST_COLUMNS, _LARGE_JOB = WIDEST_COLUMN_FORM + 1, 2**21
@@ -189,7 +191,10 @@ class Engine:
         signature = call.signature
         if self.compiler is None or not call.problems:
             return None
-        is_wide = any(x.item and x.item[-1] > _MOST_COLUMNS for x in signature.operands)
+        # A GPU would run out of registers.
+        repays = self.on_host and hasattr(signature.kernel, "repays_width")
+        most = WIDEST_WHOLE - 2 if repays else _MOST_COLUMNS
+        is_wide = any(x.item and x.item[-1] > most for x in signature.operands)
         is_wide = is_wide and not getattr(signature.kernel, "is_narrow", False)
         if is_wide and (is_whole or not self.is_large):
             return None

@@ -61,6 +61,12 @@ def writes_by_columns(kernel: SomeKernel) -> SomeKernel:
     return kernel
 
 
+def repays_width(kernel: SomeKernel) -> SomeKernel:
+    """Compile it whole for up to `WIDEST_WHOLE` columns, as it passes over them many times."""
+    kernel.__dict__["repays_width"] = True
+    return kernel
+
+
 class Operand(NamedTuple):
     """All that a compiled kernel knows about one of its arrays."""
 

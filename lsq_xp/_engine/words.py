@@ -46,7 +46,7 @@ class Words(Recorder):
         """The widest dtype that values may have. Every compiler has float64."""
         self.data_eps = max(data_eps, float(self.finfo(dtype).eps))
         """The rounding that the data came with."""
-        self.is_tall, self._shapes_of = is_tall, shapes_of
+        self.is_tall, self.is_whole, self._shapes_of = is_tall, shapes_of is None, shapes_of
         self.certified = self.lift(True)
         self._rows_in_use: Node | None = None
 
@@ -148,7 +148,7 @@ class Words(Recorder):
 
     def skip_padding(self, used: Node | None) -> None:
         """Let later loops stop at the last `used` row. They must mask the others all the same."""
-        if used is not None and self._shapes_of is None:
+        if used is not None and self.is_whole:
             # A whole run has too few rows for this to round.
             ends = self.where(used, self.astype(self.row_numbers() + 1, self.dtype), 0.0)
             self._rows_in_use = self.astype(self.max(ends, axis=-1, keepdims=True), "int32")
@@ -182,15 +182,16 @@ class Words(Recorder):
         body.variables = ends[: len(rows[0])]
         return self._results("by_blocks", body)[: len(rows[0])]
 
+    def require(self, condition: Node) -> None:
+        """In a whole run, have the problems that fail the condition run again stepwise."""
+        self.certified = self.certified & condition
+
     def redo_unless(
         self, certified: Node, result: Tree, solve: Callable[..., object], *arguments: object
     ) -> Tree:
-        """The result, or where it is not certified, that of `in_matrix_form`.
-
-        A whole run only takes note, and such a problem is then run again stepwise.
-        """
-        if self._shapes_of is None:
-            self.certified = self.certified & certified
+        """The result, or where it is not certified, that of `in_matrix_form`."""
+        if self.is_whole:
+            self.require(certified)
             return result
         return self.when(~certified, lambda: self.in_matrix_form(solve, *arguments), result)
 

@@ -126,7 +126,7 @@ class Sampler:
 
     def _picks_as_a_column(self, trial: Value) -> Column:
         xp, places = self.xp, self.xp.row_numbers(self.job.size)
-        if self.job.size > _LONGEST_IN_VALUES or not self.job.solver.finds_start:
+        if self.job.size > _LONGEST_IN_VALUES or not (self.job.solver.finds_start or xp.is_whole):
             numbers = random_integer(self.key, trial, places)
             return xp.in_matrix_form(_draw_many, numbers, self.pool(trial))
         column = places

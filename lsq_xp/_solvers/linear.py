@@ -12,7 +12,7 @@ from .._arrays.aliases import Array, Namespace
 from .._arrays.libraries import dtype_name
 from .._arrays.status import Status, first_status
 from .._arrays.trees import map_arrays, spans, take_rows
-from .._engine import WIDEST_COLUMN_FORM, Engine, Rows
+from .._engine import WIDEST_COLUMN_FORM, WIDEST_WHOLE, Engine, Rows
 from .._kernels import Column, Data, Number, Value, certificate
 from .._kernels.bounded import Limits, held_root
 from .._kernels.bundles import across
@@ -114,7 +114,7 @@ class Regression(Solver):
         roughly: bool = False,
     ) -> Fitted:
         plain, limits = self.within(None), None if roughly else self.limits
-        if not self.is_narrow:
+        if not (self.is_narrow or (xp.is_whole and self.width <= WIDEST_WHOLE and limits is None)):
             solver = replace(plain, is_guess=roughly)
             fitted = xp.in_matrix_form(fit_wide, solver, data, selection, limits)
             return as_a_guess(fitted) if roughly else fitted
@@ -133,7 +133,8 @@ class Regression(Solver):
         explained = [row[-1] * row[-1] for row in rows[self.centred :]]
         misfit, variation = sum(rss[1:], rss[0]), sum(explained, rss[0])
         if limits is None:
-            root, x = invert_rows(rows), [[each * unit for each in side] for side in x]
+            root = invert_rows(rows) if self.is_narrow else []
+            x = [[each * unit for each in side] for side in x]
         else:
             ranges = [Limits()] * self.centred + bvls.each_limit(limits, self.size - self.centred)
             scaled = [each_leaf(lambda end: end / unit, each) for each in ranges]

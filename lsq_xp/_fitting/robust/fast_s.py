@@ -8,7 +8,7 @@ import math
 
 from ..._arrays.status import Status, has_no_answer
 from ..._arrays.trees import Params
-from ..._engine import KernelNamespace
+from ..._engine import KernelNamespace, repays_width
 from ..._kernels import Data, Entry, Value
 from ..._kernels.rows import Selection, either
 from ..sampling import Job, Sampler, is_shape
@@ -20,6 +20,7 @@ _ROUNDS, _ROUGH_STEPS = 8, 24
 _FEWEST_TRIALS, _MOST_TRIALS, _RISK = 128, 2048, 1e-3
 
 
+@repays_width
 def search(
     xp: KernelNamespace, job: Job, stage: Stage, voters: Voters, plain: Estimate
 ) -> Estimate:

@@ -1,11 +1,12 @@
 """Iteratively reweighted least squares, for one problem (column form)."""
 
+from functools import partial
 from typing import NamedTuple
 
 from ..._arrays.aliases import Namespace
 from ..._arrays.status import Status, first_status, has_no_answer
 from ..._arrays.trees import Params
-from ..._engine import KernelNamespace
+from ..._engine import KernelNamespace, repays_width
 from ..._kernels import Column, Data, Value
 from ..._kernels.rows import (
     Selection,
@@ -170,6 +171,7 @@ class _Progress(NamedTuple):
     """Whether the rows that count have left a coefficient open."""
 
 
+@repays_width
 def settle(
     xp: KernelNamespace,
     job: Job,
@@ -225,11 +227,12 @@ def settle(
     begun = _Progress(start, start.params, xp.inf, 0, 0, False)
     found = xp.repeat(step, begun, ~has_no_answer(start.status)).estimate
     if isinstance(stage.scale, MedianScale):
-        unsettled = found
-        found = xp.when(
-            found.status == Status.NOT_CONVERGED,
-            lambda: _unless_collapsing(xp, job, stage, unsettled, data, selection),
-            found,
-        )
+        is_unsettled = found.status == Status.NOT_CONVERGED
+        if xp.is_whole and not job.solver.is_narrow:
+            # A second wide fit would double the wait for the compiler, and is seldom needed.
+            xp.require(~is_unsettled)
+        else:
+            limit_of = partial(_unless_collapsing, xp, job, stage, found, data, selection)
+            found = xp.when(is_unsettled, limit_of, found)
     is_late = (found.status == Status.OK) & (start.status == Status.NOT_CONVERGED)
     return found._replace(status=xp.where(is_late, start.status, found.status))
