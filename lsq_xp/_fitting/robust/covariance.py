@@ -8,7 +8,8 @@ from itertools import combinations_with_replacement
 from typing import Any, NamedTuple
 
 from ..._arrays.aliases import Array, Namespace
-from ..._arrays.trees import count_problems, for_all_problems
+from ..._arrays.status import Status
+from ..._arrays.trees import concatenate, count_problems, for_all_problems, spans
 from ..._engine import Engine, Rows
 from ..._kernels import Data, Value
 from ..._kernels.dual import Dual
@@ -22,10 +23,12 @@ from ..._solvers.linear import Regression
 from ..._solvers.robust import Bisquare, Huber, MScale, RobustLoss, Scale
 from ..._solvers.uncertainty import Spread, packed, unpacked
 from ..sampling import Job
-from .irls import Estimate, Residuals
+from .irls import Estimate, Residuals, reweighted
 
 # A row within so many roundings of a leverage of 1 says nothing about its own noise.
 _ROUNDINGS = 64
+# cuSOLVER's `eigh` is reported to fail on more than about 32,000 matrices.
+_MOST_MATRICES = 16_000
 
 
 class Scaling(NamedTuple):
@@ -38,11 +41,18 @@ class Scaling(NamedTuple):
     """The fit that found the scale."""
 
 
-def huber_factor(
-    xp: Namespace, job: Job, loss: RobustLoss, residuals: Residuals, scale: Value, dof: Value
+def _huber_factor(
+    xp: Namespace,
+    job: Job,
+    loss: RobustLoss,
+    found: Estimate,
+    dof: Value,
+    data: Data,
+    selection: Selection,
 ) -> Value:
     """What H1 multiplies the plain root by, beside the scale (Huber, 1973)."""
-    u, d = residuals.sizes * (1.0 / scale), job.components
+    residuals = Residuals.of(xp, job, found.params, data, selection)
+    u, d = residuals.sizes * (1.0 / found.scale), job.components
     weight = loss.weight(xp, u)
     slope, psi = weight + (loss.slope(xp, u) - weight) * (1.0 / d), u * weight
     columns = xp.ones_like(u), slope, slope * slope, psi * psi
@@ -51,19 +61,42 @@ def huber_factor(
     return correction * xp.sqrt(squares / dof) * rows / first
 
 
-def root_without_the_loss(
-    xp: Namespace, job: Job, params: Any, data: Data, lost: Selection
-) -> list[Value]:
-    """A fit's packed root, had its rows had those `lost` weights as well."""
-    root = unpacked(params.spread.root)
-    move = [Dual(0.0, dict(enumerate(row[j:], j))) for j, row in enumerate(root)]
+def huber_spread(
+    xp: Namespace,
+    job: Job,
+    loss: RobustLoss,
+    params: Any,
+    scale: Value,
+    data: Data,
+    selection: Selection,
+) -> Spread:
+    """H1 for a narrow model, given the params of its last weighted fit (column form)."""
+    spread: Spread = params.spread
+    dof, found = spread.summary[1], Estimate(params, scale, Status.OK)
+    factor = xp.where(dof > 0, _huber_factor(xp, job, loss, found, dof, data, selection), xp.nan)
+    residuals = Residuals.of(xp, job, params, data, selection)
+    lost = reweighted(selection, residuals, 1.0 - residuals.weights(xp, loss, scale))
+    is_packed = not isinstance(spread.root[0], list)
+    own = unpacked(spread.root) if is_packed else spread.root
+    rows = _root_without_the_loss(xp, job, params, own, data, lost)
+    root = [[x * factor for x in row] for row in rows]
+    return spread._replace(root=packed(root) if is_packed else root)
+
+
+def _root_without_the_loss(
+    xp: Namespace, job: Job, params: Any, root: list[list[Value]], data: Data, lost: Selection
+) -> list[list[Value]]:
+    """A fit's root, had its rows had those `lost` weights as well."""
+    move = [
+        Dual(0.0, {k: x for k, x in enumerate(row) if type(x) is not float or x}) for row in root
+    ]
     errors, own = linearised(xp, job.model, without_spread(params), data, move)
     gram = [[0.0] * len(root) for _ in root]
     for j, k in combinations_with_replacement(range(len(root)), 2):
         product = dot(*([x.slopes.get(i, 0.0) for x in errors[:own]] for i in (j, k)))
         gram[j][k] = total(xp, select(xp, lost.where, lost.weights * product)) + float(j == k)
     shrink = list(zip(*invert_rows(cholesky_rows(xp, gram)), strict=True))
-    return packed([[dot(row, column) for column in shrink] for row in root])
+    return [[dot(row, column) for column in shrink] for row in root]
 
 
 def _rows(
@@ -87,23 +120,12 @@ def _sizes(xp: Namespace, job: Job, found: Estimate, data: Data, selection: Sele
     return Rows(select(xp, used, sizes * (1.0 / found.scale)))
 
 
-def _factor(
-    xp: Namespace,
-    job: Job,
-    loss: RobustLoss,
-    found: Estimate,
-    dof: Value,
-    data: Data,
-    selection: Selection,
-) -> Value:
-    residuals = Residuals.of(xp, job, found.params, data, selection)
-    return huber_factor(xp, job, loss, residuals, found.scale, dof)
-
-
 def _power(xp: Namespace, matrix: Array, exponent: float) -> Array:
     """Of a symmetric matrix, or NaN. Under a positive one, negative eigenvalues count as zero."""
     sound = xp.all(xp.isfinite(matrix), axis=(1, 2))[:, None, None]
-    values, vectors = xp.linalg.eigh(xp.where(sound, matrix, identity_like(xp, matrix)))
+    matrix = xp.where(sound, matrix, identity_like(xp, matrix))
+    parts = [xp.linalg.eigh(matrix[some, ...]) for some in spans(matrix.shape[0], _MOST_MATRICES)]
+    values, vectors = concatenate(xp, list(map(tuple, parts)))
     values = xp.where(values > 0, values, 0.0 if exponent > 0 else xp.nan) ** exponent
     return xp.where(sound, (vectors * values[:, None, :]) @ vectors.mT, xp.nan)
 
@@ -145,9 +167,14 @@ def respread(
     scaling: Scaling | None,
 ) -> Spread:
     """The spread of a sandwich, or else that of the robust loss, if there is one."""
-    problem = Job.of(model, data), params, data, selection, is_sandwich, scaling
-    size = params.spread.size
-    found: Spread = engine.in_batches(max(data[0].shape[1], size) * size, _respread, *problem)
+    job, size = Job.of(model, data), params.spread.size
+    found: Spread
+    if scaling and isinstance(scaling.loss, Huber) and not is_sandwich and job.solver.is_narrow:
+        rows = Rows(data), Rows(selection)
+        found = engine.solve(huber_spread, job, scaling.loss, params, scaling.scaled.scale, *rows)
+    else:
+        problem = job, params, data, selection, is_sandwich, scaling
+        found = engine.in_batches(max(data[0].shape[1], size) * size, _respread, *problem)
     return found
 
 
@@ -175,7 +202,8 @@ def _respread(
         u = whitened.sizes / scale
         if isinstance(loss, Huber) and not is_sandwich:
             estimate, dof = scaled._replace(params=plain), spread.summary[:, 1]
-            factor = xp.astype(engine.solve(_factor, job, loss, estimate, dof, *rows), root.dtype)
+            factor = engine.solve(_huber_factor, job, loss, estimate, dof, *rows)
+            factor = xp.astype(factor, root.dtype)
             middle = _without_the_loss(xp, whitened, loss.weight(xp, u)) * factor[:, None, None]
         else:
             more = 0.0

@@ -18,7 +18,7 @@ from ..sampling import Job
 from ..starts import with_a_start
 from ..voters import gather_voters
 from . import fast_s
-from .covariance import Scaling, huber_factor, respread, root_without_the_loss
+from .covariance import Scaling, huber_spread, respread
 from .irls import Estimate, Residuals, Stage, objective, refit, reweighted, settle
 
 LossScale = Array | Number | None
@@ -124,15 +124,10 @@ def fit_by_huber(
     found = settle(xp, job, stage, _start(xp, plain, scale), data, selection)
     last = fit_problem(xp, job, data, _last_weights(xp, job, stage, found, data, selection))
     fitted = _concluded(xp, job, stage, found, plain.n_used, last, data, selection)
-    if not isinstance(spread := getattr(params := fitted.params, "spread", None), Spread):
+    if not has_errors(params := fitted.params):
         return fitted
-    residuals = Residuals.of(xp, job, params, data, selection)
-    factor = huber_factor(xp, job, stage.loss, residuals, found.scale, spread.summary[1])
-    weights = residuals.weights(xp, stage.loss, found.scale)
-    root = root_without_the_loss(
-        xp, job, params, data, reweighted(selection, residuals, 1.0 - weights)
-    )
-    return fitted.with_spread(spread._replace(root=[x * factor for x in root]))
+    spread = huber_spread(xp, job, stage.loss, params, found.scale, data, selection)
+    return fitted.with_spread(spread)
 
 
 def is_one_kernel(engine: Engine, job: Job, loss: str) -> bool:
