@@ -8,6 +8,7 @@ import math
 import os
 import statistics
 import time
+import traceback
 from collections.abc import Callable
 from functools import cache, partial
 from typing import NamedTuple
@@ -87,8 +88,21 @@ def copy_bandwidth():
 
 
 def hold(race):
-    data, met = race.make(), True
+    """Whether its targets are met. A job that fails, or whose peer does, stops no other."""
     print(f"\n{race.title}")
+    try:
+        return _hold(race)
+    except Exception:
+        traceback.print_exc()
+        return False
+    finally:
+        if HAS_A_GPU:
+            torch.cuda.empty_cache()
+            cupy.get_default_memory_pool().free_all_blocks()
+
+
+def _hold(race):
+    data, met = race.make(), True
     ours = {
         "lsq_xp, tensors": seconds(race.ours, *data),
         "lsq_xp, CuPy": seconds(race.ours, *map(cupy.from_dlpack, data)),
@@ -116,9 +130,6 @@ def hold(race):
         met &= all(notes.values())
         shown = ", ".join(f"{text} ({verdict(ok)})" for text, ok in notes.items())
         print(f"  {name:28}{1e3 * spent:11.3f} ms  {shown}", flush=True)
-    del data, ours
-    torch.cuda.empty_cache()
-    cupy.get_default_memory_pool().free_all_blocks()
     return met
 
 
