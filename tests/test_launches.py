@@ -2,11 +2,15 @@
 
 from functools import partial
 
+import array_api_compat.torch as torch_xp
 import numpy as np
 import pytest
 import torch
 
 import lsq_xp as lx
+from lsq_xp._engine import Engine
+from lsq_xp._fitting.voters import gather_voters
+from lsq_xp._kernels.rows import Selection
 
 from .support import curves, scenes
 from .support.pretend_gpu import pretend_gpu
@@ -32,3 +36,12 @@ def test_a_batch_is_one_kernel_and_at_most_one_wait(call, data, waits):
     assert (len(work.kernels), work.waits) == (1, waits)
     assert len(work.operations) <= 3
     torch.testing.assert_close(found.check().rss, call(*given).rss)
+
+
+def test_choosing_the_voters_takes_few_operations():
+    points, quality = torch.tensor(PLANES), torch.linspace(0, 1, 120).reshape(3, 40)
+    with pretend_gpu() as work:
+        engine = Engine(torch_xp, points.device, points.dtype, None, False, 3)
+        voters = gather_voters(engine, (points,), Selection(), 0, 15, quality)
+    assert (len(work.operations), work.waits) == (5, 0)
+    assert torch.equal(voters.data[0], points.flip(1))

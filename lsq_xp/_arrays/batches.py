@@ -10,7 +10,7 @@ from .aliases import Array, ArrayLike
 from .inputs import accept
 from .labels import check_items, check_mask, label_taken, read_labels
 from .lazy import any_lazy
-from .libraries import device_of, namespace_of, on_their_gpu, to_numpy
+from .libraries import device_of, namespace_of, on_their_gpu, to_numpy, unsharded
 from .results import is_of_a_matrix
 from .tracing import traceable, tracer_for
 from .trees import Tree, arrays_in, is_array, map_arrays
@@ -77,7 +77,7 @@ def _padded(named: Mapping[str, ArrayLike]) -> tuple[Array, Array]:
     where = np.arange(rows) < np.asarray(lengths)[:, None]
     pieces = []
     for used, length, argument in zip(where, lengths, arguments, strict=True):
-        pieces += [argument.array, zeros[: rows - length, ...]]
+        pieces += [unsharded(argument.array), zeros[: rows - length, ...]]
         if argument.hidden is not None:
             used[:length] = ~argument.hidden.reshape(length, -1).any(axis=1)
     stacked = xp.reshape(xp.concat(pieces), (len(lengths), rows, *item))
@@ -139,4 +139,4 @@ def take(result: Tree, index: int | slice | ArrayLike, /) -> Tree:
 
 
 def _taken(result: Tree, pick: Callable[[Array], Array], chosen: Array | None) -> Tree:
-    return cast(Tree, label_taken(map_arrays(pick, result), result, chosen))
+    return cast(Tree, label_taken(map_arrays(lambda x: pick(unsharded(x)), result), result, chosen))

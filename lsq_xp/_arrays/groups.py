@@ -26,6 +26,7 @@ from .libraries import (
     quietly,
     return_from_host,
     to_numpy,
+    unsharded,
 )
 from .progress import is_watched
 from .results import OF_ROWS
@@ -92,8 +93,8 @@ class Groups:
         given = {name: value for name, value in given.items() if value is not None}
         if any_lazy([groups, *given.values()]):
             raise TypeError("groups takes no Dask arrays; pass what dask.compute makes of them.")
-        arguments = {name: read_argument(name, value) for name, value in given.items()}
-        numbers = _read_groups(groups)
+        arguments = {name: read_argument(name, unsharded(value)) for name, value in given.items()}
+        numbers = _read_groups(unsharded(groups))
         xp, device = common_place([*arguments.values(), numbers])
 
         others = [name for name in given if name not in own_axes and arguments[name].array.ndim]
@@ -169,7 +170,7 @@ class Groups:
             own = {name: self._column(each, span) for name, each in self.by_row.items()}
             return function(**self.shared, **self._of_groups(keys[span]), **own)[:, 0, ...]
 
-        parts = spans(rows, _MOST_COPIED // max(size, 1) if self.is_plain else rows)
+        parts = spans(rows, _MOST_COPIED // max(size, 1)) if self.is_plain else [slice(None)]
         values = xp.concat(list(map(of_rows, parts)))
         return xp.where(aligned(self._here(kept), values), values, xp.nan)
 

@@ -230,6 +230,32 @@ def take_along(xp: Namespace, array: Array, index: Array, axis: int) -> Array:
     return xp.take_along_axis(array, xp.broadcast_to(index, shape), axis=axis)
 
 
+def pick_rows(xp: Namespace, array: Array, index: Array) -> Array:
+    """The rows `index` (problems, picks) of an array (problems, rows, ...)."""
+    count, rows, *item = array.shape
+    if index.shape[0] == 1:
+        return xp.take(array, index[0, :], axis=1)
+    if library_name(xp) == "torch":
+        # One launch, where `take` would make seven.
+        index = index.long()[(..., *[None] * len(item))]
+        return take_along(xp, array.expand(index.shape[0], rows, *item), index, 1)
+    starts = xp.arange(count, device=index.device)[:, None] * rows
+    flat = starts + xp.astype(index, starts.dtype, copy=False)
+    picked = xp.take(xp.reshape(array, (count * rows, *item)), xp.reshape(flat, (-1,)), axis=0)
+    return xp.reshape(picked, (*flat.shape, *item))
+
+
+def unsharded(array: Array) -> Array:
+    """The array, whole on each device. JAX will not index an axis that is explicitly sharded."""
+    if not compat.is_jax_array(array):
+        return array
+    jax = sys.modules["jax"]
+    if not any(jax.typeof(array).sharding.spec):
+        return array
+    mesh = (jax.typeof(array) if isinstance(array, jax.core.Tracer) else array).sharding.mesh
+    return jax.sharding.reshard(array, jax.NamedSharding(mesh, jax.sharding.PartitionSpec()))
+
+
 def cholesky(xp: Namespace, gram: Array) -> Array:
     """Lower Cholesky factors of a stack, with NaN for each matrix that has none."""
     if library_name(xp) == "torch":

@@ -150,8 +150,10 @@ def _counted(keys: Array, highest: int) -> Array:
 
 def _sorted(keys: Array, highest: int, sought: Array) -> tuple[Array, Array]:
     """The stable order of keys from 0 to `highest`, and where the `sought` ones start in it."""
-    xp, bits = namespace_of(keys), keys.shape[0].bit_length()
-    if bits + highest.bit_length() >= xp.iinfo(keys.dtype).bits:
+    xp, lengths = namespace_of(keys), (keys.shape[0], highest)
+    # Under `torch.compile` they may be symbols.
+    bits, more = (n.bit_length() if type(n) is int else 64 for n in lengths)
+    if bits + more >= xp.iinfo(keys.dtype).bits:
         order = xp.argsort(keys, stable=True)
         return order, xp.searchsorted(xp.take(keys, order), sought)
     # Plain numbers sort several times as fast as a stable order is found.

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from .._arrays.aliases import Array, Namespace
-from .._arrays.libraries import has_one_row
+from .._arrays.libraries import has_one_row, pick_rows
 from .._arrays.trees import Tree, map_arrays
 from .._engine import Engine, Rows
 from .._kernels import Column, Data, Value
@@ -37,15 +37,10 @@ def _gathered(xp: Namespace, tree: Tree, index: Array) -> Tree:
     """From arrays of shape (problems, rows, ...), the rows `index` of shape (problems, picks)."""
 
     def pick(array: Array) -> Array:
-        count, rows, *item = array.shape
+        count, _, *item = array.shape
         if has_one_row(array):
             return xp.broadcast_to(array[:, :1, ...], (count, index.shape[1], *item))
-        if index.shape[0] == 1:
-            return xp.take(array, index[0, :], axis=1)
-        starts = xp.arange(count, device=index.device)[:, None] * rows
-        flat = starts + xp.astype(index, starts.dtype, copy=False)
-        picked = xp.take(xp.reshape(array, (count * rows, *item)), xp.reshape(flat, (-1,)), axis=0)
-        return xp.reshape(picked, (*flat.shape, *item))
+        return pick_rows(xp, array, index)
 
     return map_arrays(pick, tree)
 
