@@ -98,6 +98,24 @@ def test_sharded_rows_are_gathered(kind, check):
     check(partial(call, *given), call(*plain), None, 3)
 
 
+def test_vmap_outside_jit_needs_no_current_mesh(check):
+    call, plain, wanted = CALLS["ransac"], problem(batch=8), sharding(AxisType.Explicit)
+    mapped = jax.vmap(lambda p, w: lx.ransac(lx.Plane(), p, weights=w, threshold=0.15).rss)
+    given = jax.device_put((plain[0][..., :3], plain[1]), wanted)
+    check(lambda: [mapped(*given)], call(*plain)[2:3], wanted, 2)
+
+
+def test_take_pad_and_groups_gather_along_an_explicit_axis():
+    def call(a, groups):
+        found = lx.lstsq(a[:, :2], a[:, 2], groups=groups, n_groups=4)
+        return found.x, lx.take(lx.qr(a[:, :, None]), 5).R, lx.pad([a, a])[0]
+
+    plain = problem(batch=1, rows=16)[0][0], np.arange(16) % 4
+    found = jax.jit(call)(*jax.device_put(plain, sharding(AxisType.Explicit)))
+    for ours, theirs in zip(found, call(*plain), strict=True):
+        assert_allclose(ours, theirs)
+
+
 def test_a_function_that_cannot_be_traced():
     running, most = [], []
 

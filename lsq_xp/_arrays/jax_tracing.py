@@ -21,8 +21,8 @@ class JaxTracer:
         return with_arrays(empty, search(Sized(job, elements_each), list(map(self.detach, arrays))))
 
     def may_differentiate(self, arrays: Iterable[Array]) -> bool:
-        """True for any traced array, as a function under `jit` may be differentiated later."""
-        return any(isinstance(array, jax.core.Tracer) for array in arrays)
+        """Always under `jit`, as a function there may be differentiated later."""
+        return _known_order(tuple(arrays)) != 0
 
     def attach(self, values: Arrays, surrogate: Callable[..., Arrays], inputs: Arrays) -> Arrays:
         return tuple(map(_with_tangent_of, values, surrogate(*inputs)))

@@ -5,13 +5,12 @@ from typing import Any, NamedTuple
 
 from .._arrays.aliases import Array, Namespace
 from .._arrays.inputs import accept
-from .._arrays.libraries import namespace_of, quietly
+from .._arrays.libraries import device_of, namespace_of, quietly
 from .._arrays.shapes import flatten, unflatten
 from .._arrays.tracing import Arrays, Settle, Tracer
 from .._engine import Engine, on_values
 from .._kernels import Data, Value, jacobi
 from .._kernels.certificate import TIE
-from .._kernels.matrices import identity_like
 from .._kernels.rows import Selection, all_of, largest
 from .._kernels.vectors import with_usual_sign
 from .._linalg.tls.principal import singular
@@ -91,7 +90,8 @@ def _with_gradients(
     xp: Namespace, tracer: Tracer, root: Array, variances: Array, axes: Array
 ) -> Arrays:
     """By the perturbation of eigenvectors. Axes of equal variance do not turn into each other."""
-    sound, eye = xp.isfinite(variances), identity_like(xp, axes)
+    sound = xp.isfinite(variances)
+    eye = xp.eye(axes.shape[-1], dtype=axes.dtype, device=device_of(axes))
     values, basis = xp.where(sound, variances, 0.0), xp.where(sound[:, :, None], axes, 0.0)
     gaps = values[:, :, None] - values[:, None, :]
     tie = TIE * float(xp.finfo(values.dtype).eps) * (values[:, :, None] + values[:, None, :])
