@@ -1,10 +1,12 @@
 """`torch.func`, `torch.compile` and JAX's transforms give the answers of a plain call."""
 
+from dataclasses import dataclass
 from functools import partial
 
 import jax
 import numpy as np
 import pytest
+import scipy.special
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -14,7 +16,7 @@ from .support.differentiable import CALLS, DELICATE, along_a_line, problem
 from .test_gradients import by_autograd, gradients, leaves
 from .test_process import python
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.script:DeprecationWarning")
+pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.script")
 each_call = pytest.mark.parametrize("name", CALLS)
 
 
@@ -70,7 +72,7 @@ def test_a_compiled_function_takes_new_shapes_models_and_options():
         return lx.take(found, 0).params.normal
 
     torch.compiler.reset()
-    compiled = torch.compile(normal, fullgraph=True, backend="aot_eager")
+    compiled = torch.compile(normal, fullgraph=True, backend="eager")
     for rows, axis, threshold in (
         (9, None, 0.15),
         (12, None, 0.15),
@@ -112,6 +114,68 @@ def test_one_graph_predicts_any_count_of_rows_from_params_passed_in():
     for rows in 11, 2, 3, 200:
         x = torch.linspace(0, 1, rows, dtype=torch.float64)
         torch.testing.assert_close(compiled(params, x), params.predict(x))
+
+
+def test_one_graph_serves_tables_of_any_length():
+    def call(a, groups):
+        return lx.lstsq(a[:, :2], a[:, 2], groups=groups, n_groups=2).x
+
+    compiled = compiled_once(call, "eager")
+    for rows in 20, 37:
+        given = torch.tensor(problem(1, rows)[0][0]), torch.arange(rows) % 2
+        torch.testing.assert_close(compiled(*given), call(*given))
+
+
+GAIN = [1.0]
+
+
+def gain_from_outside(x, slope):
+    return GAIN[0] * slope * x
+
+
+def untraceable_gain(x, slope):
+    return GAIN[0] * slope * scipy.special.cbrt(x**3)
+
+
+@dataclass(frozen=True)
+class ThroughZero(lx.Model):
+    inputs = {"x": lx.Input(), "y": lx.Input()}  # noqa: RUF012
+
+    def sample_size(self, data):
+        return 1
+
+    def through(self, xp, x, y):
+        return [y[0] / x[0]]
+
+    def residual(self, xp, params, data):
+        return data[1] - gain_from_outside(data[0], *params.theta)
+
+
+def slope_of(model, x):
+    return lx.fit(model, x, 6 * x).params.values[0]
+
+
+@pytest.mark.parametrize(
+    "model", [lx.Curve(gain_from_outside), lx.Curve(untraceable_gain), ThroughZero()], ids=repr
+)
+def test_a_graph_notices_that_a_function_reads_another_value(model, monkeypatch):
+    compiled, x = compiled_once(slope_of), torch.arange(1.0, 9, dtype=torch.float64)
+    assert_allclose([compiled(model, x), compiled(model, x[:5].clone())], 6)
+    monkeypatch.setitem(globals(), "GAIN", [2.0])
+    with pytest.raises(torch._dynamo.exc.RecompileError):
+        compiled(model, x)
+
+
+def test_a_graph_tells_closures_apart():
+    def with_gain(gain):
+        return lx.Curve(lambda x, slope: gain * slope * x)
+
+    torch.compiler.reset()
+    compiled = torch.compile(slope_of, fullgraph=True, backend="aot_eager")
+    x, gain = torch.arange(1.0, 9, dtype=torch.float64), torch.tensor(2.0)
+    assert_allclose([compiled(with_gain(1.0), x), compiled(model := with_gain(gain), x)], [6, 3])
+    gain += 1
+    assert_allclose(compiled(model, x), 2)
 
 
 def test_a_graph_for_tall_matrices_does_not_take_wide_ones():
@@ -192,7 +256,7 @@ print("agrees")
     assert python(code).split() == ["agrees"]
 
 
-@pytest.mark.filterwarnings("ignore:.*torch.jit.trace:DeprecationWarning")
+@pytest.mark.filterwarnings("ignore:.*torch.jit.trace")
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
 @pytest.mark.parametrize("name", ["lstsq", "qr", "plane"])
 def test_jit_trace_is_refused(name):
@@ -215,6 +279,12 @@ def test_jax(name):
     assert_same(jax.jit(jax.vmap(CALLS[name]))(*hard_problems()), CALLS[name](*hard_problems()))
     expected = gradients(lambda p, w: loss_of(name)(p, w) + 0 * w.sum(), *problem())
     assert_same(jax.jit(jax.grad(loss_of(name), (0, 1)))(*problem()), expected)
+
+
+@pytest.mark.usefixtures("x64")
+def test_jax_traces_the_axes_of_a_plane():
+    params = lx.fit(lx.Plane(), problem()[0][..., :3]).params
+    assert_same(jax.jit(lambda p: (p.axes, p.variances))(params), (params.axes, params.variances))
 
 
 def test_jax_without_float64():

@@ -13,7 +13,7 @@ from .aliases import Array, ArrayLike
 from .functions import Function, snapshot
 from .lazy import any_lazy
 from .libraries import to_numpy
-from .tracer import INSIDE_JAX
+from .tracer import INSIDE_JAX, outside_the_graph
 from .tracing import tracer_for
 from .trees import spans
 
@@ -57,6 +57,8 @@ class Example(NamedTuple):
     def of(cls, inputs: Sequence[ArrayLike], values: Sequence[ArrayLike | None]) -> "Example":
         """From the first problem, and made up where that cannot be read."""
         rows = max([_shape(each)[-1] for each in inputs if _shape(each)], default=0) or 1
+        # To read a symbolic count would have `torch.compile` compile for each.
+        rows = rows if type(rows) is int else 16
         columns = [_first(each, np.linspace(0.5, 2.5, rows) + k) for k, each in enumerate(inputs)]
         numbers = [_first(each, np.array([1.1 + k / 7]))[0] for k, each in enumerate(values)]
         return cls(np.stack(columns, axis=1), np.array(numbers))
@@ -154,9 +156,12 @@ class BlackBox:
             box = replace(box, is_vectorised=_agree(box._at_once(x, several), alone, alone, eps))
         return box, example
 
+    def on_its_example(self) -> Array:
+        return self._rows(*self.example)
+
     def frozen(self) -> Self:
         twin = snapshot(self.function)
-        witness = self._rows(*self.example) if self.witness is None else self.witness
+        witness = self.on_its_example() if self.witness is None else self.witness
         return replace(self, function=twin, identity=id(twin), witness=witness)
 
     def __reduce__(self) -> tuple[Callable[..., "BlackBox"], tuple[object, ...]]:
@@ -165,7 +170,7 @@ class BlackBox:
 
     def _check_unchanged(self) -> None:
         if (then := self.witness) is not None and not _agree(
-            self._rows(*self.example), then, then, self.eps
+            self.on_its_example(), then, then, self.eps
         ):
             raise ValueError(
                 "The curve's function gives other values than it did at the fit. It cannot be "
@@ -185,7 +190,8 @@ class BlackBox:
             return self.function(*(_in_library(self.library, each) for each in (x, *values)))
 
     def _rows(self, x: Array, values: Array) -> Array:
-        return np.broadcast_to(_on_host(self._raw(x, values)).astype(float), len(x))
+        with outside_the_graph():
+            return np.broadcast_to(_on_host(self._raw(x, values)).astype(float), len(x))
 
     def _rows_or_nan(self, x: Array, values: Array) -> Array:
         """Parameters that it objects to, as `math.sqrt` might, are only a failed step."""

@@ -2,8 +2,10 @@
 
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from types import ModuleType
-from typing import Any
+from contextlib import suppress
+from functools import partial
+from types import FunctionType, ModuleType
+from typing import Any, cast
 
 import array_api_compat.torch as xp
 import torch
@@ -14,7 +16,7 @@ from .libraries import with_known_axes
 from .mapped import over_leading_axes
 from .torch_derivatives import attach_settled, with_derivatives_of
 from .torch_shapes import shapes_of_results
-from .tracer import TRACEABLE, Arrays, Job, has_tangent, is_plain_tensor
+from .tracer import TRACEABLE, WATCHED, Arrays, Job, Watched, has_tangent, is_plain_tensor
 from .trees import arrays_in, count_problems, where_problems, with_arrays
 
 # An operator takes only tensors and simple values, so all else goes by name.
@@ -22,6 +24,7 @@ _JOBS: dict[str, Job] = {}
 _CODES: dict[str, tuple[Any, ...]] = {}
 _CLASSES = ModuleType("classes")
 _RESULT_CODES: dict[str, tuple[Any, ...]] = {}
+_WATCHED: dict[str, Watched] = {}
 
 
 def _search(job: str, arrays: list[torch.Tensor], elements_each: int) -> list[torch.Tensor]:
@@ -127,7 +130,35 @@ def _encode(node: Any, tensors: list[Array]) -> tuple[Any, ...]:
             (f.name, _encode(getattr(node, f.name), tensors)) for f in dataclasses.fields(node)
         ]
         return "keywords", type(node), tuple(fields)
+    if isinstance(node, partial):
+        return "constant", node, _encode((node.func, node.args, node.keywords), [])
+    if isinstance(node, FunctionType) and _marks(node, node):
+        # Each version of Dynamo guards on one of these.
+        return "constant", node, id(node), cast(Any, node)._lsq_xp_mark
     return "constant", node
+
+
+def _marks(function: FunctionType, again: FunctionType) -> bool:
+    """Give the function a mark to guard on, if it needs one. Dynamo compares only its code.
+
+    One that the compiled function defines is made anew for each argument, from guarded values.
+    """
+    if function is not again:
+        if any(_holds_values(cell.cell_contents) for cell in function.__closure__ or ()):
+            raise TypeError(
+                f"{function.__name__} closes over another function, whose changes torch.compile "
+                "would miss; define it outside the compiled function."
+            )
+        return False
+    if _holds_values(function):
+        vars(function)["_lsq_xp_mark"] = hex(id(function))
+    return _holds_values(function)
+
+
+def _holds_values(value: object) -> bool:
+    return type(value) is FunctionType and any(
+        (value.__closure__, value.__defaults__, value.__kwdefaults__)
+    )
 
 
 def _decode(code: tuple[Any, ...], tensors: list[Array]) -> Any:
@@ -145,7 +176,7 @@ def _decode(code: tuple[Any, ...], tensors: list[Array]) -> Any:
 
 
 def _name_of(code: tuple[Any, ...]) -> str:
-    _CODES[name := f"{code!r} {id(code)}"] = code
+    _CODES[name := f"call_{id(code)}"] = code
     return name
 
 
@@ -169,7 +200,14 @@ def _code_of_result(name: str) -> tuple[Any, ...]:
 def _call(name: str, *tensors: Array) -> tuple[Array, ...]:
     def run(tensors: Iterable[Array]) -> object:
         function, arguments, options = _decode(_CODES[name], list(tensors))
-        return TRACEABLE[function](*arguments, **options)
+        watched: Watched = []
+        token = WATCHED.set(watched)
+        try:
+            result = TRACEABLE[function](*arguments, **options)
+        finally:
+            WATCHED.reset(token)
+        _WATCHED.setdefault(name, watched)
+        return result
 
     try:
         result = run(tensors)
@@ -181,6 +219,20 @@ def _call(name: str, *tensors: Array) -> tuple[Array, ...]:
     return tuple(results)
 
 
+def _is_fresh(name: str) -> bool:
+    """Whether the caller's code still does what it did when that call was traced."""
+    if name not in _WATCHED:
+        raise AttributeError(name)
+    with suppress(Exception):
+        return all(repr(read()) == then for read, then in _WATCHED[name])
+    return False
+
+
+# Dynamo guards on a module's attribute by getting it again at each call.
+_FRESH = ModuleType("fresh")
+vars(_FRESH)["__getattr__"] = _is_fresh
+
+torch.compiler.assume_constant_result(_marks)
 torch.compiler.assume_constant_result(_name_of)
 torch.compiler.assume_constant_result(_code_of_result)
 torch.compiler.allow_in_graph(_call)
@@ -198,4 +250,9 @@ def call_in_graph(
         options = {**options, "seed": data.new_full((), seed, dtype=torch.int64)}
     name = _name_of(_encode((function, arguments, options), tensors))
     results = list(_call(name, *tensors))
+    if not getattr(_FRESH, name):
+        raise ValueError(
+            "The curve or model does something else each time it is read, so torch.compile cannot "
+            "keep it; pass what changes, such as random numbers, as another input."
+        )
     return _decode(_code_of_result(name), results)

@@ -10,8 +10,9 @@ more order of derivatives right. A surrogate gives the step, and the tracer repe
 
 import sys
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
-from typing import Protocol
+from typing import Protocol, cast
 
 from .aliases import Array
 
@@ -23,6 +24,9 @@ TRACEABLE: dict[str, Callable[..., object]] = {}
 """The public calls by name, for a graph or a worker that cannot hold a function."""
 INSIDE_JAX: ContextVar[bool] = ContextVar("inside_jax", default=False)
 """Whether a program of JAX's is waiting for this search, and would never run a call of JAX."""
+Watched = list[tuple[Callable[[], object], str]]
+WATCHED: ContextVar[Watched | None] = ContextVar("watched", default=None)
+"""While `torch.compile` traces a call: how to read the caller's code again, and what it said."""
 
 
 class Job(Protocol):
@@ -72,6 +76,20 @@ def repeat(times: int, step: Step, point: Arrays) -> Arrays:
     for _ in range(times):
         point = step(point)
     return point
+
+
+def watch(read: Callable[[], object]) -> None:
+    """Have a graph that is being compiled serve only as long as ``read()`` gives the same."""
+    if (watched := WATCHED.get()) is not None:
+        watched.append((read, repr(read())))
+
+
+def outside_the_graph() -> AbstractContextManager[object]:
+    """Let a caller's function compute with real tensors, where `torch.compile` would fake them."""
+    if WATCHED.get() is None:
+        return nullcontext()
+    modes = sys.modules["torch.utils._python_dispatch"]
+    return cast(AbstractContextManager[object], modes._disable_current_modes())
 
 
 def has_tangent(tensor: Array) -> bool:

@@ -8,6 +8,7 @@ from .._arrays.aliases import ArrayLike
 from .._arrays.black_box import BlackBox, Example
 from .._arrays.checks import check_integer
 from .._arrays.functions import Function, parameters_of
+from .._arrays.tracer import watch
 from .._engine import Opaque, UntraceableError, trace_function
 from .curves.form import Reading
 from .curves.problem import BaseCurve
@@ -73,6 +74,7 @@ class Curve(BaseCurve):
             )
         try:
             formula, numbers, is_single = trace_function(self.f, self.inputs, len(names))
+            watch(lambda: trace_function(self.f, self.inputs, len(names)))
             return Reading(formula, names, defaults, numbers, is_single)
         except UntraceableError as error:
             cause = str(error)
@@ -83,6 +85,7 @@ class Curve(BaseCurve):
         except (ValueError, IndexError) as error:
             self._check_inputs(len(names), error)
             raise
+        watch(lambda: box.on_its_example().tolist())
         is_single = box.is_jax and box.eps > 2.0**-52
         return Reading(Opaque(box, example), names, defaults, [], is_single)
 

@@ -11,6 +11,7 @@ from .._arrays.display import describe
 from .._arrays.groups import Grouping
 from .._arrays.libraries import dtype_name
 from .._arrays.status import Status, first_status
+from .._arrays.tracer import watch
 from .._arrays.tracing import traceable
 from .._arrays.trees import Named
 from .._engine import Formula, nest, trace
@@ -164,7 +165,7 @@ def for_kernels(model: Model, data: Data, items: Sequence[tuple[int, ...]]) -> M
     size, dtype = model.sample_size(data), dtype_name(data[0].dtype)
     if model.solver(data) is not None:
         return model.bound()
-    name, numbers = type(model).__name__, list[float]()
+    name = type(model).__name__
     row = tuple(nest(item, lambda _: 0.0) for item in items)
     pairs = zip(row, model.inputs.values(), strict=True)
     sample = [each if it.per_problem else [each] * size for each, it in pairs]
@@ -184,15 +185,16 @@ def for_kernels(model: Model, data: Data, items: Sequence[tuple[int, ...]]) -> M
     def residual(xp: Namespace, given: tuple[list[Value], Data]) -> Column:
         return model.residual(xp, SimpleNamespace(theta=given[0]), given[1])
 
-    shapes, thetas = trace(through, sample, dtype, numbers)
-    formulas = (
-        shapes,
-        trace(residual, (thetas[0], row), dtype, numbers)[0],
-        trace(lambda xp, box: model.extent(xp, *box), (row, row, row), dtype, numbers)[0],
-    )
-    traced = Traced(
-        tuple(model.inputs.items()), size, model.components(data), len(thetas), formulas
-    )
+    def read() -> tuple[tuple[Formula, Formula, Formula], int, list[float]]:
+        numbers = list[float]()
+        shapes, thetas = trace(through, sample, dtype, numbers)
+        errors, _ = trace(residual, (thetas[0], row), dtype, numbers)
+        extent, _ = trace(lambda xp, box: model.extent(xp, *box), (row, row, row), dtype, numbers)
+        return (shapes, errors, extent), len(thetas), numbers
+
+    formulas, count, numbers = read()
+    watch(read)
+    traced = Traced(tuple(model.inputs.items()), size, model.components(data), count, formulas)
     return cast(Model, Bound(traced, tuple(map(Number, numbers))))
 
 

@@ -7,6 +7,7 @@ from typing import cast
 
 from ..._arrays.aliases import Array, ArrayLike, Namespace
 from ..._arrays.libraries import dtype_name
+from ..._arrays.tracer import outside_the_graph
 from ..._kernels import Column, Data, Number, Value
 from ..._kernels.dual import DualNamespace
 from ..._solvers.losses import LOSSES
@@ -48,7 +49,8 @@ class BaseCurve:
                 f"{self!r} got {len(data)} data arguments; pass ({', '.join(data_names)}), and "
                 "any options by keyword."
             )
-        function, names, defaults, numbers, is_single = self.read(data, settings)
+        with outside_the_graph():
+            function, names, defaults, numbers, is_single = self.read(data, settings)
         entries = settings.entries
         if defaults and ("start", 0) not in entries:
             entries = {("start", name): x for name, x in defaults.items()} | dict(entries)
