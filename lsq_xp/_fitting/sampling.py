@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from .._arrays.aliases import Array, Namespace
 from .._arrays.status import Status
 from .._arrays.trees import Params
-from .._engine import Engine, KernelNamespace, Rows
+from .._engine import WIDEST_WHOLE, Engine, KernelNamespace, Rows
 from .._kernels import Column, Data, Entry, Value
 from .._kernels.dual import each_leaf, leaves_of, with_leaves
 from .._kernels.random import draw, draw_many, one_from_each_stratum, random_integer
@@ -22,7 +22,7 @@ from .prosac import pool_of
 from .voters import Voters
 
 # A longer sample stays in columns, and goes to the solver.
-_LONGEST_IN_VALUES = 32
+_LONGEST_IN_VALUES = WIDEST_WHOLE - 1
 _MOST_DRAWS_A_ROW = 128
 
 
