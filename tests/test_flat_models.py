@@ -23,7 +23,7 @@ def needle(rows=50):
 
 
 @pytest.mark.parametrize(
-    ("rows", "dimensions"), [(24, 2), (24, 3), (24, 4), (24, 6), (3000, 3), (400, 20)]
+    ("rows", "dimensions"), [(24, 2), (24, 3), (24, 4), (24, 6), (24, 10), (3000, 3), (400, 20)]
 )
 def test_against_the_svd(xp, rows, dimensions):
     rng = np.random.default_rng(0)
@@ -144,7 +144,7 @@ def test_a_surveyed_patch(xp, public_data):
 
 
 @pytest.mark.float64
-@pytest.mark.parametrize(("rows", "dimensions"), [(24, 6), (60, 20)])
+@pytest.mark.parametrize(("rows", "dimensions"), [(24, 6), (24, 10), (60, 20)])
 def test_many_dimensions_from_a_clear_gap_to_a_tie(xp, rows, dimensions):
     """The first few are found by squaring, which must know when to give up."""
     rng, ratios = np.random.default_rng(0), np.array([0, 1e-9, 0.3, 0.8, 0.86, 0.95, 0.999, 1])

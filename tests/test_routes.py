@@ -74,7 +74,7 @@ EXAMPLES = {
     "TLS": [
         lambda: lx.tls(normal(12, 2), normal(12)),
         lambda: lx.tls(normal(12, 2) * 1j, normal(12)),
-        lambda: lx.fit(lx.Line(), normal(24, 6)),
+        lambda: lx.fit(lx.Line(), normal(24, 10)),
         lambda: lx.fit(lx.Line(), normal(40, 20)),
     ],
     "STREAMING": [stream(40, 20), stream(12, 3), stream(12, 3, fuse="never")],

@@ -16,7 +16,8 @@ def with_spectrum(sizes, vectors):
 
 
 @pytest.mark.parametrize(
-    ("rows", "columns"), [(24, 1), (24, 2), (24, 3), (3, 3), (24, 7), (3000, 2), (400, 6)]
+    ("rows", "columns"),
+    [(24, 1), (24, 2), (24, 3), (3, 3), (24, 7), (3000, 2), (400, 6), (400, 10)],
 )
 def test_matches_the_exact_answer(xp, rows, columns):
     a, b = noisy_system(rows=rows, columns=columns)
@@ -28,7 +29,7 @@ def test_matches_the_exact_answer(xp, rows, columns):
 
 
 @pytest.mark.float64
-@pytest.mark.parametrize("columns", [6, 20])
+@pytest.mark.parametrize("columns", [6, 10, 20])
 @pytest.mark.parametrize("noise", [0, 1e-10, 1e-3])
 def test_a_close_fit_of_many_columns_keeps_its_rss(xp, columns, noise):
     rng = np.random.default_rng(0)

@@ -1,14 +1,15 @@
-"""Singular values and vectors of matrices up to 4 x 4, by one-sided Jacobi (column form)."""
+"""Singular values and vectors of small matrices, by one-sided Jacobi (column form)."""
 
 from collections.abc import Sequence
 from itertools import combinations
 from typing import Any, NamedTuple
 
 from . import Namespace, Value
-from .rows import all_of, dot
+from .rows import all_of, dot, first_best
 
-LARGEST = 4
-# Four or five are usual. A matrix that needs more says so, and is done another way.
+LARGEST, LARGEST_COMPILED = 4, 8
+"""A sweep grows with the cube of the size, which only a compiled kernel can afford for long."""
+# Four to six are usual. A matrix that needs more says so, and is done another way.
 _MOST_SWEEPS = 10
 _TOLERANCE = 8
 
@@ -54,7 +55,7 @@ def decompose(xp: Namespace, matrix: Sequence[Sequence[Value]]) -> Singular:
     reciprocals = [1.0 / size for size in sizes[:-1]]
     vectors = [[x * r for x in entry[1:]] for r, entry in zip(reciprocals, entries, strict=False)]
     # The last row has no direction of its own when the data is exact.
-    last = cross(vectors)
+    last = cross(vectors) if len(rows) <= LARGEST else _complement(xp, vectors)
     reciprocal = 1.0 / xp.sqrt(dot(last, last))
     return Singular(sizes, [*vectors, [x * reciprocal for x in last]], converged)
 
@@ -69,6 +70,17 @@ def _rotate(
     sine = cosine * tangent
     both = list(zip(u, v, strict=True))
     return [cosine * x - sine * y for x, y in both], [sine * x + cosine * y for x, y in both]
+
+
+def _complement(xp: Namespace, vectors: list[list[Value]]) -> list[Value]:
+    """What the d - 1 orthonormal vectors leave of the axis that is farthest from them."""
+    columns = list(zip(*vectors, strict=True))
+    axes = [[float(j == k) for j in range(len(columns))] for k in range(len(columns))]
+    rest = first_best(xp, [-dot(column, column) for column in columns], axes)
+    for _ in range(2):
+        overlaps = [dot(vector, rest) for vector in vectors]
+        rest = [x - dot(overlaps, column) for x, column in zip(rest, columns, strict=True)]
+    return rest
 
 
 def cross(vectors: Sequence[Sequence[Value]]) -> list[Value]:

@@ -116,6 +116,12 @@ def _suits_gram_schmidt(job: Job) -> bool:
     return job.is_narrow and (job.engine.beats_lapack or not job.engine.on_host)
 
 
+def _suits_jacobi(job: Job) -> bool:
+    largest = jacobi.LARGEST_COMPILED if job.engine.compiler else jacobi.LARGEST
+    is_worth_it = job.engine.beats_lapack or job.columns == 2
+    return 2 <= job.columns <= largest and is_worth_it and not job.engine.is_complex
+
+
 LSTSQ = (
     Route(
         lambda job: job.is_empty or job.has("refine"),
@@ -219,11 +225,7 @@ PIVOTED_QR = (
 
 TLS = (
     Route(
-        lambda job: (
-            2 <= job.columns <= jacobi.LARGEST
-            and not job.engine.is_complex
-            and (job.engine.beats_lapack or job.columns == 2)
-        ),
+        _suits_jacobi,
         ("jacobi.decompose", "principal.by_svd"),
         "A few rotations in the fit's own kernel give all the singular vectors.",
     ),

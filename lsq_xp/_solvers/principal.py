@@ -56,7 +56,7 @@ class Flat(Principal, Solver):
         near: Any = None,
         roughly: bool = False,
     ) -> Fitted:
-        if not self.is_narrow:
+        if not self.suits_kernel(xp):
             fitted = xp.in_matrix_form(fit_wide, replace(self, is_guess=roughly), data, selection)
             return as_a_guess(fitted) if roughly else fitted
         frame, columns = framed_columns(xp, self, data, selection)

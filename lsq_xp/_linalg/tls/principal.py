@@ -59,7 +59,11 @@ class Principal(ABC):
 
     @property
     def is_narrow(self) -> bool:
-        return 2 <= self.dimensions <= jacobi.LARGEST
+        return 2 <= self.dimensions <= jacobi.LARGEST_COMPILED
+
+    def suits_kernel(self, xp: Namespace) -> bool:
+        """Whether the kernel that is being recorded should `decompose`."""
+        return self.is_narrow and (xp.is_whole or self.dimensions <= jacobi.LARGEST)
 
     def suits(self, engine: Engine) -> bool:
         """Whether the route starts in the fit's own kernel, with `decompose`."""

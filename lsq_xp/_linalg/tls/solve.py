@@ -61,6 +61,8 @@ def _solve_matrices(engine: Engine, stages: Total, data: Data, selection: Select
 def solve_columns(xp: Namespace, stages: Total, data: Data, selection: Selection) -> Corrected:
     """The kernel for few columns. `b` may be a column, or a list of one."""
     data = data[0], data[1] if isinstance(data[1], list) else [data[1]]
+    if not stages.suits_kernel(xp):
+        return Corrected(*xp.in_matrix_form(_solve_matrices, stages, data, selection))
     frame, columns = framed_columns(xp, stages, data, selection)
     _, (values, vectors, converged) = stages.decompose(xp, columns)
     sizes = Sizes(values[0], values[-2], values[-1], values[-1])
