@@ -16,6 +16,8 @@ from .support.reference import assert_same_bits, noisy_system
 CALLS = {
     "lstsq": lambda a, b: lx.lstsq(a, b),
     "weights": lambda a, b: lx.lstsq(a, b, weights=abs(b)),
+    "ridge": lambda a, b: lx.lstsq(a, b, ridge=float(max(a.flat[0], 0))),
+    "sides": lambda a, b: lx.lstsq(a, np.stack([b, b * b, a[..., 0]], axis=-1), nan_policy="omit"),
     "qr": lambda a, b: lx.qr(a),
     "tls": lambda a, b: lx.tls(a, b),
     "fit": lambda a, b: lx.fit(lx.Linear(), a, b),

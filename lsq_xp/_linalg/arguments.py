@@ -178,9 +178,14 @@ def bound_of(inputs: Inputs, side: str, matrix: Argument) -> Array:
 class SystemPlanner:
     """Plans calls on a matrix and one vector for each problem."""
 
+    takes_sides = False
+    """Whether `b` may also be a matrix."""
+
     def axes(self, a: Array, b: Array, /, **options: Any) -> list[int] | None:
         own = [1 for name, value in options.items() if is_array(value) and value.ndim]
-        return [2, 1, *own] if is_array(a) and is_array(b) and b.ndim < a.ndim else None
+        if not (is_array(a) and is_array(b) and b.ndim < a.ndim + self.takes_sides):
+            return None
+        return [2, 1 + (b.ndim == a.ndim), *own]
 
 
 def selection_of(

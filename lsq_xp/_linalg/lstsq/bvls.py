@@ -80,5 +80,5 @@ def solve_vector(
 ) -> tuple[Array, ...]:
     """The kernel of a plan: x, the rss, the rank and the status, under default options."""
     found, certified = _with_a_verdict(xp, RankRule(finds_residue=True), a, b, selection, limits)
-    xp.certified = xp.certified & certified
+    xp.require(certified)
     return found

@@ -8,6 +8,7 @@ from ..._arrays.display import describe_result
 from ..._arrays.inputs import Inputs, accept
 from ..._arrays.lazy import with_dask
 from ..._arrays.libraries import dtype_name, quietly, real_dtype, widened
+from ..._arrays.results import of_a_matrix
 from ..._arrays.shapes import check_unmasked, omits, with_a_row
 from ..._arrays.status import Status, check_status
 from ..._arrays.tables import DataFrame, data_frame
@@ -56,23 +57,42 @@ class LstsqResult(NamedTuple):
         return describe_result(self)
 
 
+def _ridge(*arrays: Array, ridge: float, **options: object) -> tuple[float]:
+    return (float(ridge),)
+
+
+def _for_a_matrix(fields: tuple[Array, ...]) -> LstsqResult:
+    return of_a_matrix(LstsqResult._make(fields))
+
+
 class _Planner(SystemPlanner):
+    takes_sides = True
+
     def recipe(
         self, engine: Engine, a: Array, b: Array, /, *, bounds: object = None, **options: Any
     ) -> Recipe | None:
+        has_ridge, is_matrix = "ridge" in options, b.ndim == 3
+        is_simple = isinstance(options.pop("ridge", 0), int | float)
         size, arguments = a.shape[2], (Rows(a), Rows(b), Rows(selection_of(**options)))
-        first, *_ = routes.choose(routes.LSTSQ, routes.Job(engine, size, size))
-        if not (engine.compiler and first == "mgs.solve"):
+        job = routes.Job(engine, size, size, b.shape[2] if is_matrix else 1)
+        if not (
+            is_simple and engine.compiler and routes.choose(routes.LSTSQ, job)[0] == "mgs.solve"
+        ):
             return None
-        rest = size, engine.compiler.max_rows, LstsqResult._make
+        rest = size, engine.compiler.max_rows, _for_a_matrix if is_matrix else LstsqResult._make
         if not (given := read_bounds(bounds)):
-            return Recipe(mgs.solve_vector, arguments, True, *rest)
+            ridge, numbers = (Number(0.0), _ridge) if has_ridge else (None, None)
+            return Recipe(
+                mgs.solve_as_given, (*arguments, ridge), True, *rest, last_numbers=numbers
+            )
+        if has_ridge or is_matrix:
+            return None
         limits = Limits(*(Number(float(given[side])) if side in given else None for side in BOUNDS))
         return Recipe(bvls.solve_vector, (*arguments, limits), False, *rest)
 
 
 @traceable
-@planned(_Planner())
+@planned(_Planner(), varying={"ridge"})
 @with_dask(over_systems("a", lstsq_of_factors), and_groups=True)
 def lstsq(
     a: ArrayLike,

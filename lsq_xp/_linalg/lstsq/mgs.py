@@ -8,14 +8,15 @@ from typing import cast
 from ..._arrays.aliases import Namespace
 from ..._engine import Candidates, Engine, Rows
 from ..._kernels import Column, Value, certificate
-from ..._kernels.certificate import RankRule
+from ..._kernels.certificate import RankRule, Solved, in_range
 from ..._kernels.dual import each_leaf
+from ..._kernels.givens import fold_in
 from ..._kernels.gram_schmidt import Orthogonalised, continued, modified, r_rows
-from ..._kernels.rows import Selection, dot, rows_in_use, select, total, weigh, weigh_side
-from ..._kernels.triangular import invert_rows
-from ..qr.tsqr import condense_columns, then_finish
+from ..._kernels.rows import Selection, all_of, dot, either, rows_in_use, select, weigh, weigh_side
+from ..._kernels.triangular import invert_rows, solve_rows
+from ..qr.tsqr import condense_columns
 from .certificate import bulk_in_columns, bulk_of
-from .system import Attempt, Solution, System, proven, with_penalty
+from .system import Attempt, Solution, System, proven
 
 
 def _weighting(
@@ -43,71 +44,78 @@ def in_float64(
     return [select(xp, used, weigh_side(xp, column, root)) for column in a + b]
 
 
+def _damped(
+    xp: Namespace, rows: list[list[Value]], ridge: Value, plain: Solved
+) -> tuple[list[list[Value]], Solved]:
+    """R's rows with those of the ridge rotated in, and their solution. The rss has no penalty."""
+    size, damped = len(rows), rows
+    for j in range(size):
+        damped = fold_in(xp, damped, [xp.sqrt(ridge), *[0.0] * (len(rows[0]) - j - 1)])
+    is_sound, found = (ridge >= 0) & in_range(xp, damped[0][0] * damped[0][0]), Solved([], [], [])
+    for k, (free, rss, certified) in enumerate(zip(*plain, strict=True), size):
+        x = solve_rows(damped, [row[k] for row in damped])
+        misses = [row[k] - dot(row[j:size], x[j:]) for j, row in enumerate(rows)]
+        x, rss = either(xp, ridge == 0, (free, rss), (x, rss + dot(misses, misses)))
+        for its, value in zip(found, (x, rss, certified & is_sound), strict=True):
+            its.append(value)
+    return damped, found
+
+
 def _solve(
     xp: Namespace,
     size: int,
     weighted: bool,
     rule: RankRule,
     wants_root: bool,
+    ridge: Value | None,
     columns: list[Column],
 ) -> Attempt:
     found = modified(xp, columns, size)
-    x, rss, certified = certificate.solve(xp, columns, found, size, weighted, rule)
+    solved = certificate.solve(xp, columns, found, size, weighted, rule)
+    rows = r_rows(xp, found, size) if wants_root or ridge is not None else []
+    if ridge is not None:
+        rows, solved = _damped(xp, rows, ridge, solved)
+    (x, rss, certified), root = solved, invert_rows(rows) if wants_root else None
     _, _, ranks, statuses, _ = zip(*(proven(xp, x, each, size) for each in rss), strict=True)
-    root = invert_rows(r_rows(xp, found, size)) if wants_root else None
     return Solution(x, rss, list(ranks), list(statuses), root), certified
 
 
-def _solve_weighted(
+def _solve_rows(
     xp: Namespace,
     rule: RankRule,
     wants_root: bool,
+    ridge: Value | None,
     a: list[Column],
     b: list[Column],
     selection: Selection,
 ) -> Attempt:
-    rule = rule._replace(bulk=bulk_in_columns(xp, a, b, selection))
-    return _solve(xp, len(a), True, rule, wants_root, weighted_columns(xp, a, b, selection))
+    if (weighted := selection.weights is not None) and rule.finds_residue:
+        rule = rule._replace(bulk=bulk_in_columns(xp, a, b, selection))
+    columns = weighted_columns(xp, a, b, selection)
+    return _solve(xp, len(a), weighted, rule, wants_root, ridge, columns)
 
 
-def solve_vector(
-    xp: Namespace, a: list[Column], b: Column, selection: Selection
+def solve_as_given(
+    xp: Namespace, a: list[Column], b: Column, selection: Selection, ridge: Value | None
 ) -> tuple[tuple[Value, ...], Value]:
-    """x, the rss, the rank and the status under default options, and whether they are certified."""
-    rule = RankRule(finds_residue=True)
-    if selection.weights is None:
-        found = _solve(xp, len(a), False, rule, False, weighted_columns(xp, a, [b], selection))
-    else:
-        found = _solve_weighted(xp, rule, False, a, [b], selection)
-    return tuple(each[0] for each in found[0][:4]), found[1][0]
-
-
-def _misfits(xp: Namespace, columns: list[Column], x: list[list[Value]]) -> list[Value]:
-    size = len(columns) - len(x)
-    residuals = [b - dot(columns[:size], its) for b, its in zip(columns[size:], x, strict=True)]
-    return [total(xp, residual * residual) for residual in residuals]
+    """The kernel of a plan: x, the rss, the rank and the status, and whether they are certified."""
+    rule, is_matrix = RankRule(finds_residue=True), isinstance(b, list)
+    found, certified = _solve_rows(xp, rule, False, ridge, a, b if is_matrix else [b], selection)
+    if is_matrix:
+        return (list(map(list, zip(*found.x, strict=True))), *found[1:4]), all_of(certified)
+    return tuple(each[0] for each in found[:4]), certified[0]
 
 
 def solve(engine: Engine, system: System) -> Attempt:
     """Solve for a few sides, which are orthogonalised along with the columns."""
-    xp, (_, rows, size) = engine.xp, system.a.shape
-    arguments = Rows((system.a, system.b, system.selection))
-    weighted, wants_root = system.selection.weights is not None, bool(system.root_dtype)
-    rule, condenses = system.rule, system.ridge is not None or engine.is_tall(rows)
-    if rule.finds_residue and condenses:
-        rule = rule._replace(bulk=bulk_of(engine, system))
-    elif rule.finds_residue and weighted:
-        return cast(Attempt, engine.run(_solve_weighted, rule, wants_root, *map(Rows, system[:3])))
-    if system.ridge is None:
-        rest, pivots = (size, weighted, rule, wants_root), size * condenses
-        return cast(Attempt, then_finish(engine, weighted_columns, arguments, _solve, rest, pivots))
-
-    condensed = condense_columns(engine, weighted_columns, arguments, size)
-    certified = engine.run(_solve, size, weighted, rule, False, Rows(condensed))[1]
-    damped = Rows(with_penalty(xp, condensed, system.ridge, size))
-    solution, sound = engine.run(_solve, size, weighted, RankRule(), wants_root, damped)
-    rss = engine.run(_misfits, Rows(condensed), solution.x)
-    return solution._replace(rss=rss), certified & sound
+    (_, rows, size), rule = system.a.shape, system.rule
+    rest = bool(system.root_dtype), system.ridge
+    if not engine.is_tall(rows):
+        return cast(Attempt, engine.run(_solve_rows, rule, *rest, *map(Rows, system[:3])))
+    rule = rule._replace(bulk=bulk_of(engine, system)) if rule.finds_residue else rule
+    condensed = condense_columns(engine, weighted_columns, Rows(system[:3]), size)
+    weighted = system.selection.weights is not None
+    return cast(Attempt, engine.run(_solve, size, weighted, rule, *rest, Rows(condensed)))
 
 
 def _factor(
@@ -127,8 +135,8 @@ def _apply(
     (vectors, used, root), (squares, multiples, independent) = rows, values
     b = select(xp, used, weigh_side(xp, b, root))
     found = continued(xp, Orthogonalised(vectors, squares, list(multiples)), b)
-    x, in_range = certificate.solve_side(xp, found, len(vectors), b)
-    return proven(xp, x, found.squares[-1], len(x)), independent & in_range
+    x, is_in_range = certificate.solve_side(xp, found, len(vectors), b)
+    return proven(xp, x, found.squares[-1], len(x)), independent & is_in_range
 
 
 def solve_shared(engine: Engine, system: System) -> Attempt:
