@@ -98,6 +98,7 @@ def test_sharded_rows_are_gathered(kind, check):
     check(partial(call, *given), call(*plain), None, 3)
 
 
+@pytest.mark.skipif(jax.__version_info__ < (0, 10), reason="JAX 0.8 fails an assertion of its own")
 def test_vmap_outside_jit_needs_no_current_mesh(check):
     call, plain, wanted = CALLS["ransac"], problem(batch=8), sharding(AxisType.Explicit)
     mapped = jax.vmap(lambda p, w: lx.ransac(lx.Plane(), p, weights=w, threshold=0.15).rss)

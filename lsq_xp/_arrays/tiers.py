@@ -97,14 +97,14 @@ class Sorted:
         return cls(xp, keys, order, *_ranked(edges, keys.shape[0]))
 
     def rows_of(self, tier: Tier) -> tuple[Array, Array]:
-        """Its rows as (groups, width), and which are real. The others are the next groups'."""
+        """Its rows as (groups, width), and which are real. The others are any of the table's."""
         xp, sizes = self.xp, self.sizes[tier.ranks][:, None]
         starts = xp.take(self.edges, self.ranking[tier.ranks])[:, None]
         steps = xp.arange(tier.width, dtype=sizes.dtype, device=device_of(sizes))
         places = starts + steps
         if xp is NUMPY:
             return np.take(self.order, places, mode="clip"), steps < sizes
-        places = xp.clip(places, max=self.order.shape[0] - 1)
+        places = xp.where(steps < sizes, places, 0)
         found = xp.take(self.order, xp.reshape(places, (-1,)))
         return xp.reshape(found, places.shape), steps < sizes
 
