@@ -86,6 +86,15 @@ def test_a_second_axis_of_the_mesh_and_data_that_all_problems_share(kind, check)
     check(partial(jax.jit(call), *given), call(x, y), *placed)
 
 
+@each_kind
+@pytest.mark.parametrize("solve", [lambda a, b: lx.lstsq(a, b).x, lx.solve_triangular])
+def test_the_sides_of_one_matrix_stay_sharded(solve, kind, check):
+    a, b, wanted = np.triu(np.ones((1, 3, 3))), problem(batch=8)[1][:, :3], sharding(kind)
+    given = jax.numpy.asarray(a), jax.device_put(b, wanted)
+    for way in solve, jax.jit(solve):
+        check(lambda way=way: [way(*given)], [solve(a, b)], wanted, 2)
+
+
 def test_arrays_that_only_jit_shards(check):
     call, plain, wanted = CALLS["tls"], problem(batch=8), sharding(AxisType.Auto)
     check(partial(jax.jit(call, in_shardings=wanted), *plain), call(*plain), wanted, 2)

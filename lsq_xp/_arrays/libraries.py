@@ -20,6 +20,8 @@ from .aliases import Array, Device, DType, Namespace
 NUMPY: Namespace = np
 CACHE_LINE = 64
 _LARGE_ARRAY = 2**20
+# cuSOLVER's `eigh` is reported to fail on more than about 32,000 matrices.
+_MOST_MATRICES = 16_000
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -88,6 +90,12 @@ def device_of(array: Array) -> Device:
 
 def is_sharded(array: Array) -> bool:
     return hasattr(getattr(array, "device", None), "device_set")
+
+
+def is_on_a_mesh(array: Array) -> bool:
+    """Whether it is sharded, or stands for an array that may be."""
+    sharding = getattr(getattr(array, "aval", None), "sharding", None)
+    return is_sharded(array) or (sharding is not None and sharding.mesh.size > 1)
 
 
 def with_known_axes(array: Array, first: int) -> Array:
@@ -269,6 +277,14 @@ def cholesky(xp: Namespace, gram: Array) -> Array:
         if half == 0:
             return xp.full_like(gram, xp.nan)
         return xp.concat([cholesky(xp, gram[:half, ...]), cholesky(xp, gram[half:, ...])])
+
+
+def eigh(xp: Namespace, matrix: Array) -> tuple[Array, Array]:
+    """The eigenvalues and eigenvectors of a stack of any length."""
+    if (count := matrix.shape[0]) <= _MOST_MATRICES:
+        return tuple(xp.linalg.eigh(matrix))
+    first, second = eigh(xp, matrix[: count // 2, ...]), eigh(xp, matrix[count // 2 :, ...])
+    return xp.concat([first[0], second[0]]), xp.concat([first[1], second[1]])
 
 
 def r_only(xp: Namespace, a: Array) -> Array:

@@ -9,7 +9,7 @@ from typing import Any, Self
 from .._arrays.aliases import Array, ArrayLike, Namespace
 from .._arrays.inputs import Argument, Inputs, read_argument
 from .._arrays.labels import Axes, Axis, check_items, read_labels
-from .._arrays.libraries import NUMPY
+from .._arrays.libraries import NUMPY, is_on_a_mesh
 from .._arrays.results import of_a_matrix
 from .._arrays.shapes import (
     Shape,
@@ -125,6 +125,12 @@ class Sides:
     def restore_shared(self, array: Array) -> Array:
         """The same for an array of shape `(problems, ...)`, which the sides share."""
         return self.xp.reshape(array, (*self.own_batch, *array.shape[1:]))
+
+
+def has_sharded_sides(inputs: Inputs, name: str = "a") -> bool:
+    """Whether one matrix has sides on several devices. Only problems are split among those."""
+    a, b = (inputs.arguments[each].array for each in (name, "b"))
+    return is_on_a_mesh(b) and math.prod(a.shape[:-2]) == 1
 
 
 def read_bounds(bounds: object) -> dict[str, ArrayLike]:

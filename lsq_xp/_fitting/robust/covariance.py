@@ -8,8 +8,9 @@ from itertools import combinations_with_replacement
 from typing import Any, NamedTuple
 
 from ..._arrays.aliases import Array, Namespace
+from ..._arrays.libraries import eigh
 from ..._arrays.status import Status
-from ..._arrays.trees import concatenate, count_problems, for_all_problems, spans
+from ..._arrays.trees import count_problems, for_all_problems
 from ..._engine import Engine, Rows
 from ..._kernels import Data, Value
 from ..._kernels.dual import Dual
@@ -27,8 +28,6 @@ from .irls import Estimate, Residuals, reweighted
 
 # A row within so many roundings of a leverage of 1 says nothing about its own noise.
 _ROUNDINGS = 64
-# cuSOLVER's `eigh` is reported to fail on more than about 32,000 matrices.
-_MOST_MATRICES = 16_000
 
 
 class Scaling(NamedTuple):
@@ -123,9 +122,7 @@ def _sizes(xp: Namespace, job: Job, found: Estimate, data: Data, selection: Sele
 def _power(xp: Namespace, matrix: Array, exponent: float) -> Array:
     """Of a symmetric matrix, or NaN. Under a positive one, negative eigenvalues count as zero."""
     sound = xp.all(xp.isfinite(matrix), axis=(1, 2))[:, None, None]
-    matrix = xp.where(sound, matrix, identity_like(xp, matrix))
-    parts = [xp.linalg.eigh(matrix[some, ...]) for some in spans(matrix.shape[0], _MOST_MATRICES)]
-    values, vectors = concatenate(xp, list(map(tuple, parts)))
+    values, vectors = eigh(xp, xp.where(sound, matrix, identity_like(xp, matrix)))
     values = xp.where(values > 0, values, 0.0 if exponent > 0 else xp.nan) ** exponent
     return xp.where(sound, (vectors * values[:, None, :]) @ vectors.mT, xp.nan)
 

@@ -18,7 +18,7 @@ from ..._kernels import Number
 from ..._kernels.bounded import Limits
 from ..._kernels.certificate import RankRule
 from .. import routes
-from ..arguments import BOUNDS, Sides, SystemPlanner, read_bounds, selection_of
+from ..arguments import BOUNDS, Sides, SystemPlanner, has_sharded_sides, read_bounds, selection_of
 from ..streaming.dask import over_systems
 from ..streaming.factors import lstsq_of_factors
 from . import bounded, bvls, mgs
@@ -177,7 +177,8 @@ def lstsq(
         check_unmasked(inputs, "ridge")
         # Each side's derivative needs a factor of its own, as its gaps may differ.
         differentiated = inputs.wants_gradients(*(each.array for each in inputs.arguments.values()))
-        sides = Sides.of(inputs, omit=omit, share=not differentiated)
+        share = not (differentiated or has_sharded_sides(inputs))
+        sides = Sides.of(inputs, omit=omit, share=share)
         xp, (_, rows, size) = inputs.xp, sides.a.shape
         real = real_dtype(xp, inputs.dtype)
         rule = RankRule(

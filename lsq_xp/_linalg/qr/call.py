@@ -13,7 +13,7 @@ from ..._arrays.shapes import Shape, check_matrix, check_unmasked, flatten, unfl
 from ..._arrays.tracing import traceable
 from ..._engine import Engine, Recipe, Rows, on_values, planned
 from .. import routes
-from ..arguments import Sides
+from ..arguments import Sides, has_sharded_sides
 from ..streaming.dask import over_matrices, over_systems
 from . import substitution
 from .factor import factor
@@ -178,7 +178,8 @@ def solve_triangular(r: ArrayLike, b: ArrayLike, /, *, lower: bool = False) -> A
         shape = tuple(inputs.arguments["r"].array.shape)
         if shape[-1] != shape[-2]:
             raise ValueError(f"r has shape {shape}; pass square matrices, of shape (..., n, n).")
-        sides, size = Sides.of(inputs, name="r"), shape[-1]
+        share = not has_sharded_sides(inputs, "r")
+        sides, size = Sides.of(inputs, name="r", share=share), shape[-1]
         r, b, xp = sides.a, sides.b, inputs.xp
         x = on_values(inputs, size * size, substitution.solve, r, b, lower, sides=b.shape[2])
         if size and inputs.wants_gradients(r, b):

@@ -7,7 +7,7 @@ true residuals, and refines the last vector by one step of Newton's method.
 from collections.abc import Callable
 
 from ..._arrays.aliases import Array, Namespace
-from ..._arrays.libraries import is_dense
+from ..._arrays.libraries import eigh, is_dense
 from ..._arrays.trees import count_problems, where_problems
 from ..._engine import Candidates, Engine, Rows
 from ..._kernels import Column, Data, Value
@@ -121,7 +121,7 @@ def _far_origins(engine: Engine, system: System) -> Array | None:
 
 
 def _by_eigh(engine: Engine, matrix: Array, is_first: bool) -> Extreme:
-    xp, (values, vectors) = engine.xp, engine.xp.linalg.eigh(matrix)
+    xp, (values, vectors) = engine.xp, eigh(engine.xp, matrix)
     sizes = xp.sqrt(xp.where(values > 0, values, 0.0))
     inside, outside, own = (-1, -2, -1) if is_first else (1, 0, 0)
     around = Sizes(*(xp.asarray(sizes[:, k], copy=True) for k in (-1, inside, outside, outside)))
