@@ -1,7 +1,5 @@
 """What must hold for any input. Few shapes are drawn, as some routes compile each one."""
 
-from itertools import combinations
-
 import numpy as np
 import pytest
 from hypothesis import given
@@ -208,12 +206,3 @@ def test_inputs_are_left_alone_and_not_returned(call):
         assert array.flags.writeable
         assert not np.shares_memory(array, points)
         assert not np.shares_memory(array, weights)
-
-
-def test_the_fields_of_a_large_result_do_not_overlap():
-    points = np.random.default_rng(0).normal(size=(20_001, 16, 3))
-    found = lx.fit(lx.Plane(), points)
-    assert not any(np.shares_memory(*pair) for pair in combinations(arrays_in(found), 2))
-    assert_allclose(summary(found)[-3:], summary(lx.fit(lx.Plane(), points[-3:])), atol=1e-12)
-    q, r = lx.qr(points)
-    assert q.base is not r.base

@@ -6,10 +6,9 @@ A framework is imported here only once the caller has passed one of its arrays.
 import ctypes
 import math
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
 from functools import cache, partial, wraps
-from itertools import accumulate
 from typing import Any, Literal, ParamSpec, TypeVar
 
 import array_api_compat as compat
@@ -20,10 +19,13 @@ from .aliases import Array, Device, DType, Namespace
 # NumPy 2 follows the standard by itself, and its wrapper in array-api-compat only costs time.
 NUMPY: Namespace = np
 CACHE_LINE = 64
-# glibc keeps no block that is larger than the second for the next call.
-_LARGE_ARRAY, _LARGEST_KEPT = 2**20, 31 * 2**20
+_LARGE_ARRAY = 2**20
 # cuSOLVER's `eigh` is reported to fail on more than about 32,000 matrices.
 _MOST_MATRICES = 16_000
+
+# glibc gives freed memory back to the system until it has seen a block this large freed (see
+# M_MMAP_THRESHOLD in its manual). Before that, page faults take up to half of a large call's time.
+np.empty(31 * 2**20, np.uint8)
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -143,24 +145,19 @@ def address_of(array: Array) -> int:
     return int(array.data_ptr() if hasattr(array, "data_ptr") else array.data.ptr)
 
 
-def allocate(
-    xp: Namespace, kinds: Sequence[tuple[tuple[int, ...], str]], device: Device
-) -> list[Array]:
-    """Empty arrays of those shapes and dtypes. Large ones of NumPy may share one block.
+def allocator(
+    xp: Namespace, shape: tuple[int, ...], dtype: str, device: Device
+) -> Callable[[], Array]:
+    """For empty arrays. JAX would copy a large one of NumPy's that started within a cache line."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    if xp is not NUMPY or size < _LARGE_ARRAY:
+        return partial(xp.empty, shape, dtype=getattr(xp, dtype), device=device)
 
-    After several blocks of like size, glibc returns their memory to the system, and the next call
-    spends a third of its time on page faults. JAX would copy an array that began within a line.
-    """
-    sizes = [math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in kinds]
-    if xp is not NUMPY or sum(sizes) < _LARGE_ARRAY:
-        return [xp.empty(shape, dtype=getattr(xp, dtype), device=device) for shape, dtype in kinds]
-    if len(kinds) > 1 and sum(sizes) > _LARGEST_KEPT:
-        return [allocate(xp, [kind], device)[0] for kind in kinds]
-    lines = [0, *accumulate(-(-size // CACHE_LINE) for size in sizes)]
-    memory = np.empty((lines[-1] + 1) * CACHE_LINE, np.uint8)
-    first = -address_of(memory) % CACHE_LINE
-    places = zip(kinds, lines, strict=False)
-    return [np.ndarray(*kind, memory, first + line * CACHE_LINE) for kind, line in places]
+    def aligned() -> Array:
+        memory = np.empty(size + CACHE_LINE, np.uint8)
+        return np.ndarray(shape, dtype, memory, -address_of(memory) % CACHE_LINE)
+
+    return aligned
 
 
 def strides_of(array: Array) -> tuple[int, ...]:

@@ -10,7 +10,7 @@ from itertools import chain
 from typing import Any, NamedTuple, Protocol
 
 from .._arrays.aliases import Array, Device, Namespace
-from .._arrays.libraries import allocate, strides_of
+from .._arrays.libraries import allocator, strides_of
 from .operations import SIZES
 from .record import Record
 from .signature import Call, Operand, fill
@@ -96,18 +96,13 @@ def run_compiled(
     variant = compiler.variant(record, batch if candidates is None else candidates, block_rows)
     program = compiler.load(record, variant, strides, blocked, xp, device)
 
-    operands, lead = record.operands[record.input_count :], grid + (blocks,) * blocked
-    kinds = [(lead + x.item, x.dtype) for x in operands if not x.per_row]
-    values, outputs = iter(allocate(xp, kinds, device)), []
-    for _, per_row, item, dtype in operands:
-        # Rows get a block of their own, which a caller who keeps only the values does not hold.
-        if not per_row:
-            outputs.append(next(values))
-        elif record.by_columns and len(item) == 1:
-            (array,) = allocate(xp, [((*grid, *item, rows), dtype)], device)
-            outputs.append(xp.matrix_transpose(array))
+    outputs = []
+    for _, per_row, item, dtype in record.operands[record.input_count :]:
+        axes = (rows, *item) if per_row else (blocks, *item) if blocked else item
+        if record.by_columns and per_row and len(item) == 1:
+            outputs.append(xp.matrix_transpose(allocator(xp, grid + axes[::-1], dtype, device)()))
         else:
-            outputs += allocate(xp, [((*grid, rows, *item), dtype)], device)
+            outputs.append(allocator(xp, grid + axes, dtype, device)())
     counts = outer, inner, blocks, block_rows, rows
     program(call.arrays + outputs, counts, (*chain(*strides), *call.numbers))
     return fill(record.results, iter(outputs))
