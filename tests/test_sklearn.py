@@ -363,3 +363,14 @@ SQUARE = [[0], [1], [0], [1]], [0, 0, 5, 5]
 def test_mistakes_say_what_to_pass(estimator, arguments, message):
     with pytest.raises(ValueError, match=message):
         estimator.fit(*arguments)
+
+
+@pytest.mark.parametrize("threshold", [0.3, None])
+def test_a_code_for_gaps_beside_levels_does_not_hold_a_slope_at_zero(threshold):
+    X, _, _ = categories(12)
+    truth = X @ np.r_[0.3, np.arange(11.0)]
+    y, gappy = np.random.default_rng(0).normal(truth, 0.1), X.copy()
+    gappy[::5, 0] = -9.9e9
+    for seed in range(3):
+        fitted = RANSACRegressor(residual_threshold=threshold, random_state=seed).fit(gappy, y)
+        assert_allclose(fitted.predict(X), truth, atol=0.15)

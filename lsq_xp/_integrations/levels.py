@@ -29,6 +29,8 @@ _MOST_SWEEPS, _MOST_REFITS = 10, 100
 _QUARTILES = 3.1
 # In units of the median distance from the median.
 _FAR = 1e9
+# In the design's units. A row so far out, as a code for a gap is, holds its column's slope at zero.
+_REMOTE = 30.0
 
 
 class Table(NamedTuple):
@@ -38,6 +40,7 @@ class Table(NamedTuple):
     """The numbers of those rows."""
     design: Array
     weights: Array
+    is_remote: Array
     tolerance: float
     rank: int
 
@@ -58,7 +61,10 @@ def table_of_levels(samples: Samples, intercept: bool) -> Table | None:
     ranks = np.linalg.matrix_rank(drawn, tol=tolerance)
     if np.sum(ranks == size) >= _ENOUGH_SOUND or not xp.all(xp.isfinite(X)):
         return None
-    table = Table(used, _design(to_numpy(X)[used], intercept), weights[used], tolerance, size)
+    design = _design(to_numpy(X)[used], intercept)
+    table = Table(
+        used, design, weights[used], np.abs(design).max(axis=1) > _REMOTE, tolerance, size
+    )
     rank = len(_independent(table, rng.permutation(len(used))))
     return None if np.sum(ranks >= rank) >= _ENOUGH_SOUND else table._replace(rank=rank)
 
@@ -97,7 +103,8 @@ def _unit_rows(design: Array) -> Array:
 
 
 def _independent(table: Table, order: Array) -> Array:
-    """The first rows in that order that each add to the rank."""
+    """The first rows in that order that each add to the rank. Remote rows come last."""
+    order = order[np.argsort(table.is_remote[order], kind="stable")]
     chosen, width = [], table.design.shape[1]
     unspanned = np.eye(width)
     for start in range(0, len(order), 8 * width):
@@ -145,7 +152,8 @@ def _sweep(
     sample = _independent(table, _inliers_first(np.abs(residuals) <= threshold, rng))
     for influence in _influence(table, sample):
         moved = np.flatnonzero(influence)
-        voters = rng.choice(moved, min(len(moved), _DRAWS), replace=False)
+        near = moved if table.is_remote[moved].all() else moved[~table.is_remote[moved]]
+        voters = rng.choice(near, min(len(near), _DRAWS), replace=False)
         steps = np.append(0, residuals[voters] / influence[voters])
         after = residuals[moved] - np.outer(steps, influence[moved])
         residuals[moved] = after[_gain(after, table.weights[moved], threshold).argmax()]
