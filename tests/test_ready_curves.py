@@ -295,3 +295,16 @@ def test_ransac_finds_a_narrow_peak_among_wild_outliers():
     found = lx.ransac(READY["Gaussian"], x, y, threshold=0.05)
     assert_array_equal(found.inliers, ~wild)
     assert_allclose(found.check().params.center, centers[:, 0], atol=0.03)
+
+
+def test_the_jitter_of_even_x_does_not_pick_the_mirror_image():
+    x = np.arange(40) + np.random.default_rng(0).normal(0, 0.01, (100, 40))
+    fitted = lx.fit(READY["Sinusoid"], *waves(x, 0.2)[:2]).check()
+    assert_allclose(fitted.params.frequency, 0.2, atol=0.01)
+
+
+def test_a_wave_beyond_the_mean_rate_is_found_or_flagged():
+    x = np.random.default_rng(0).uniform(0, 20, (100, 20))
+    near, far = (lx.fit(READY["Sinusoid"], *waves(x, f, noise=0.1)[:2]) for f in (2.3, 30))
+    assert np.mean(near.ok & (abs(near.params.frequency - 2.3) < 0.02)) >= 0.95
+    assert np.mean(far.status == Status.RANK_DEFICIENT) >= 0.9

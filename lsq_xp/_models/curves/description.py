@@ -6,6 +6,7 @@ from typing import ClassVar
 
 from ..._arrays.aliases import Namespace
 from ..._kernels import Column, Value
+from ..._kernels.bounded import Limits
 from ..._linalg.normalisation import Frame
 from .starts import Family, Search
 
@@ -42,6 +43,15 @@ class Description(ABC):
 
     @abstractmethod
     def starts(self, search: Search) -> list[Family]: ...
+
+    def is_a_guess(
+        self, xp: Namespace, found: Named, limits: Mapping[str, Limits], frame: Frame, left: Value
+    ) -> Value:
+        """Whether a search could fit noise as well, leaving that share of the variance.
+
+        It has `found` the values of the parameters that had no start.
+        """
+        return xp.lift(False)
 
     def canonical(self, xp: Namespace, values: Named) -> Named:
         """The changes that bring the same curve into its usual form."""

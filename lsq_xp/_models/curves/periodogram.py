@@ -39,6 +39,8 @@ _SURE = 8.0
 _DOUBT = 0.12
 # In variances of the noise. A frequency that is higher by a factor of e must fit better by so much.
 _TILT = 0.05
+# Likewise for one above half of the rate. If x is nearly even, it mirrors a wave below that.
+_MIRRORED = 9.0
 
 
 class Wave(NamedTuple):
@@ -59,6 +61,7 @@ class _Grid(NamedTuple):
     """About how many points are hopeful."""
     may_stop: Value
     """Whether a frequency that explains half of the variance can have no alias further on."""
+    half_rate: Value = math.inf
 
     @classmethod
     def of(cls, xp: Namespace, first: Value, step: Value, size: int) -> "_Grid":
@@ -88,11 +91,13 @@ def best_waves(
     rows = _about_the_means(search, descent.data, search.total)
     eps = float(xp.finfo(xp.dtype).eps)
     floor, most = 64 * eps * rows.total(rows.y * rows.y), int(min(_MOST, 1 / (8 * eps)))
+    handicap = 1.0 + _MIRRORED / xp.maximum(search.rows - 4, 1.0)
 
     def climbed(frequency: Value) -> list[Entry]:
         wave = _top(search, rows, frequency, grid, limits)
         # Exact aliases differ only by rounding, and the lowest is wanted.
         tilt = 1.0 + xp.log(1.0 + wave.frequency / grid.step) * (_TILT / search.rows)
+        tilt = xp.where(wave.frequency > grid.half_rate, tilt * handicap, tilt)
         return [Entry((merit - floor) * tilt, choice) for merit, choice in rate(wave)]
 
     scan = partial(_scan, search, grid, most, climbed, [Entry(-math.inf, [math.nan] * 2)] * size)
@@ -151,8 +156,8 @@ def _scan(
         # A peak at the round's end may have higher neighbours beyond it.
         is_inside = (highest <= record) | (place < _ROUND - 256)
         record, done = xp.maximum(record, highest), done + count
-        is_whole = (done == grid.size) & ((record > chance * variance) | (chance > _HOPEFUL))
-        is_whole = is_whole | (is_usual & grid.may_stop & is_inside & (record > 0.5 * variance))
+        may_end = is_usual & grid.may_stop & is_inside & (record > 0.5 * variance)
+        is_whole = (may_end | (done == grid.size)) & (record > chance * variance)
         is_whole = is_whole | (done >= grid.utmost)
         return (best, record, done, is_whole), ~is_whole & (done < most)
 
@@ -184,7 +189,7 @@ def _grid(search: Search, limits: Limits) -> _Grid:
     size = points(usual)
     may_stop = ~spacing.is_crowded & (xp.astype(size, xp.dtype) <= _OVERSAMPLING * search.rows)
     aliases = _OVERSAMPLING * xp.maximum(spacing.local_rate / spacing.mean_rate, 1.0)
-    return _Grid(first, step, size, points(further), aliases, may_stop)
+    return _Grid(first, step, size, points(further), aliases, may_stop, 0.5 * spacing.mean_rate)
 
 
 def _about_the_means(

@@ -1,17 +1,21 @@
 """Sine waves."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from ..._arrays.aliases import Namespace
 from ..._kernels import Column, Entry, Value
 from ..._kernels.bounded import Limits
 from ..._kernels.composite import atan2
+from ..._linalg.normalisation import Frame
 from .description import Named
 from .periodogram import PREVIEW_BITS, Wave, best_waves
 from .ready import Ready
 from .starts import Family, Search
+
+# Noise may pass for a wave in so many fits.
+_FALSE_ALARMS = 0.01
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,21 @@ class Sinusoid(Ready):
             Family(1, {"frequency": frequency, "phase": phase}, may_lead=not k, is_final=True)
             for k, (frequency, phase) in enumerate(best_waves(search, sizes, rate, len(turns)))
         ]
+
+    def is_a_guess(
+        self, xp: Namespace, found: Named, limits: Mapping[str, Limits], frame: Frame, left: Value
+    ) -> Value:
+        """The further a search has to go for its wave, the more chances noise has had.
+
+        The k-th distinct frequency gets 1 / k log^2 k of the false alarms, which has a finite sum.
+        """
+        if "frequency" not in found:
+            return xp.lift(False)
+        nearest = limits["frequency"].clip(xp, xp.lift(0.0))
+        place = 1.0 + xp.abs(found["frequency"] - nearest) * (frame.highs[0] - frame.lows[0])
+        tests = place * xp.log(1.0 + place) ** 2
+        spare = xp.astype(frame.rows - len(self.names), xp.dtype)
+        return (spare > 0) & (xp.log(tests / _FALSE_ALARMS) + 0.5 * spare * xp.log(left) > 0)
 
     def canonical(self, xp: Namespace, values: Named) -> Named:
         amplitude, phase = values["amplitude"], values["phase"]

@@ -411,9 +411,19 @@ class CurveSolver(Marquardt):
             (descent.start.status != Status.OK, descent.start.status),
             (~is_defined, Status.NO_SOLUTION),
             (state.active, Status.NOT_CONVERGED),
-            (~all_of(settled), Status.RANK_DEFICIENT),
+            (~all_of(settled) | self._is_a_guess(descent, state, minimum), Status.RANK_DEFICIENT),
             (has_stalled, Status.NOT_CONVERGED),
         )
+
+    def _is_a_guess(self, descent: Descent, state: State, minimum: Minimum) -> Value:
+        xp, form, context = descent.xp, self.form, descent.start.context
+        if not form.ready:
+            return xp.lift(False)
+        values = self.params(xp, context, state.theta).solution
+        found = {form.names[k]: values[k] for k in form.searched}
+        limits = dict(zip(form.names, context.limits, strict=True))
+        left = (minimum.misfit / minimum.variation) ** 2
+        return form.ready.is_a_guess(xp, found, limits, descent.frame, left)
 
     def _tidied(self, xp: Namespace, context: Context, values: list[Dual]) -> list[Dual]:
         """In a ready curve's usual form, if the fixed values and the bounds allow that."""
