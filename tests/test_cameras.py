@@ -394,3 +394,17 @@ def test_real_absolute_poses(public_data):
         errors.append(degrees_turned(found.check().params.rotation, case["R"]))
     assert np.median(errors) <= 0.066
     assert max(errors) < 1
+
+
+@pytest.mark.parametrize("threshold", [1.5, None])
+def test_a_dozen_matches_through_a_long_lens_give_no_wrong_pose(threshold):
+    scene = far_scenes(200, 12, 3, 0.12, 1.0)
+    found = lx.ransac(lx.RelativePose(), *data_of("relative", scene), threshold=threshold)
+    assert found.ok.any()
+    assert error_of("relative", found.params, scene)[found.ok].max() < 15
+
+
+@pytest.mark.parametrize("threshold", [1.0, None])
+def test_the_noise_of_a_dozen_matches_on_a_plane_is_no_parallax(threshold):
+    scene = scenes(300, rows=12, wrong=2, on_a_plane=12)
+    assert lx.ransac(lx.Fundamental(), scene.src, scene.dst, threshold=threshold).ok.sum() <= 2

@@ -302,3 +302,43 @@ def test_a_rough_stem_in_clutter():
     ours, best = (np.minimum((x.residuals(points) / 0.24) ** 2, 1).sum(1) for x in (found, truth))
     # Refits that reach across the whole stem leave 14 in a worse minimum.
     assert np.count_nonzero(ours > best + 1) <= 3
+
+
+def arcs_in_clutter(arc, far=0):
+    """Unit circles, with so many of their 40 rows all the way round, and 60 rows of clutter."""
+    rng = np.random.default_rng(0)
+    turns = rng.uniform(0, 1, (100, 100)) * np.where(np.arange(100) < far, 6.3, arc)
+    points = np.stack([np.cos(turns), np.sin(turns)], -1) + rng.normal(0, 0.003, (100, 100, 2))
+    points[:, 40:] = rng.uniform([0.4, -0.5], [1.5, 1], (100, 60, 2))
+    return points
+
+
+def test_strays_neither_bend_a_circle_nor_shrink_its_error_bars():
+    found = lx.ransac(lx.Circle(), arcs_in_clutter(0.5), threshold=0.009)
+    errors = abs(found.params.radius - 1)
+    assert found.ok.mean() >= 0.95
+    assert np.count_nonzero(errors > 0.3) <= 2
+    assert np.count_nonzero(errors > 4 * found.params.stderr[:, 2]) <= 3
+
+
+def test_a_few_true_points_far_from_an_arc_still_fix_its_radius():
+    found = lx.ransac(lx.Circle(), arcs_in_clutter(0.5, far=8), threshold=0.009).check()
+    assert np.median(abs(found.params.radius - 1)) < 0.002
+
+
+def test_strays_do_not_flatten_a_shallow_patch_of_a_cylinder():
+    rng = np.random.default_rng(0)
+    turns = rng.uniform(0, 0.6, (60, 200))
+    normals = np.stack([np.cos(turns), np.sin(turns), 0 * turns], -1)
+    points = rng.normal(normals + rng.uniform(-1, 1, (60, 200, 1)) * [0, 0, 1], 0.003)
+    points[:, 120:] = rng.uniform([0.3, -0.5, -1.5], [1.5, 1, 1.5], (60, 80, 3))
+    found = lx.ransac(lx.Cylinder(), points, rng.normal(normals, 0.1))
+    assert_allclose(found.params.radius[found.ok], 1, atol=0.15)
+    assert found.ok.mean() > 0.9
+
+
+def test_ransac_keeps_an_ellipse_within_its_bounds():
+    (points,), _ = shapes("ellipse", rows=60, wrong=20, arc=4)
+    found = lx.ransac(lx.Ellipse(), points, threshold=0.2, bounds={"axes": (None, 3.9)}).check()
+    assert_allclose(found.params.axes[:, 0], 3.9, atol=0.1)
+    assert found.params.axes.max() <= 3.9

@@ -161,6 +161,13 @@ class Model(Stationary, Generic[Params_co]):
         """Whether RANSAC may accept this shape, with these inliers among the rows in use."""
         return True
 
+    has_rivals: ClassVar[bool] = False
+    """Whether RANSAC should look for a distant shape that fits the same rows about as well."""
+
+    def are_distant(self, xp: Namespace, first: Any, second: Any) -> Value:
+        """Whether two shapes are different answers to the caller, if it `has_rivals`."""
+        raise NotImplementedError
+
     @property
     def degeneracy(self) -> Degeneracy[Any] | None:
         """What rows have in common that fit the shape but leave it open, if that can be."""

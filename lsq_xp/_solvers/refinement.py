@@ -11,10 +11,10 @@ from .._kernels import Column, Data, Value
 from .._kernels.bounded import Limits, minimise
 from .._kernels.dual import Dual, DualNamespace, constants, each_leaf, leaves_of, values_of
 from .._kernels.marquardt import State, Structure
-from .._kernels.rows import Selection, all_of, count
+from .._kernels.rows import Selection, all_of
 from .._linalg.normalisation import Frame, frame_of
-from .implicit.stationary import Stationary, without_spread
-from .leverage import heavy_rows, without
+from .implicit.stationary import Stationary
+from .leverage import Wary
 from .marquardt import Descent, Marquardt, Minimum, Start
 from .solver import Fitted, Solver, unless_failed
 from .uncertainty import Spread, packed_root
@@ -97,7 +97,7 @@ class Refinement(Marquardt, Generic[SomeNamed]):
 
 
 @dataclass(frozen=True)
-class Measurement(Refinement[SomeNamed], Generic[SomeNamed]):
+class Measurement(Refinement[SomeNamed], Wary, Generic[SomeNamed]):
     """A refinement of params that have error bars, and lengths that may have bounds."""
 
     components: int = 1
@@ -142,23 +142,14 @@ class Measurement(Refinement[SomeNamed], Generic[SomeNamed]):
         found = self.params(duals, constants(context), minimum.theta)
         return packed_root(xp, self.move_between(duals, constants(params), found))
 
-    def wary_spread(
-        self, xp: Namespace, params: Any, data: Data, inliers: Selection, wanted: Value
-    ) -> Spread:
-        """That of the rows which are not heavy, as one beyond the end of an arc is."""
-        spread: Spread = params.spread
-        frame, params = frame_of(xp, data, inliers, True), without_spread(params)
-        start = self.start(xp, frame, data, inliers, params)
-        descent = Descent(xp, self, frame, start, data, inliers)
-        state = State.at(start.theta, descent.structure, 0.0, False)
-        state = state._replace(here=descent.linearised(start.theta))
-        heavy = heavy_rows(descent, state, descent.minimum(state))
+    def start_at(
+        self, xp: Namespace, frame: Frame, data: Data, selection: Selection, params: SomeNamed
+    ) -> Start:
+        return self.start(xp, frame, data, selection, params)
 
-        def root() -> list[Value]:
-            minimum = descent.minimum(without(descent, state, heavy))
-            return self._root(xp, start.context, start.context, minimum)
-
-        # A root is in the units of its params, and the last refit may have had other inliers.
+    def root_at(
+        self, xp: Namespace, params: Any, start: Start, minimum: Minimum
+    ) -> tuple[list[Value], Value]:
+        """A root is in the units of its params, and the last refit may have had other inliers."""
         is_alike = xp.abs(start.context.scale - params.scale) <= 0.05 * params.scale
-        wanted = wanted & is_alike & (count(xp, heavy) > 0)
-        return spread._replace(root=xp.when(wanted, root, spread.root))
+        return self._root(xp, start.context, start.context, minimum), is_alike

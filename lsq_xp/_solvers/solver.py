@@ -72,13 +72,6 @@ class Solver(ABC):
         """The spread of params that have not been fitted, for so many degrees of freedom."""
         return Spread.unknown(size * self.is_narrow)
 
-    def wary_spread(
-        self, xp: Namespace, params: Any, data: Data, inliers: Selection, wanted: Value
-    ) -> Spread:
-        """The spread of params that were fitted to inliers, of which a few may fit by chance."""
-        spread: Spread = params.spread
-        return spread
-
     def within(self, limits: Limits | None) -> "Solver":
         """The solver that keeps its model's `boundable` attribute within those limits."""
         if limits is None:

@@ -10,7 +10,7 @@ from .._kernels import Value
 from .._kernels.dual import Dual
 from .._kernels.givens import fold_in
 from .._kernels.matrices import positions
-from .._kernels.rows import largest
+from .._kernels.rows import at_least, largest
 
 
 class Spread(NamedTuple):
@@ -75,6 +75,15 @@ class AbsoluteSpread(Spread):
     """That of a fit whose noise is known, and not estimated."""
 
     __slots__ = ()
+
+
+def utmost_noise(xp: Namespace, misfit: Value, dof: Value) -> Value:
+    """The residuals' standard deviation, raised because a few may all be small by chance.
+
+    The factor is about the ratio of Student's quantile to the normal one, at 99.5%.
+    """
+    dof = at_least(xp, xp.astype(dof, misfit.dtype), 1.0)
+    return misfit / xp.sqrt(dof) * xp.exp(2.5 / dof)
 
 
 def has_errors(params: object) -> bool:

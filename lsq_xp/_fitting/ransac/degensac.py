@@ -24,12 +24,14 @@ _TRIALS_FOR_A_RELATION, _REFITS = 24, 2
 _A_ROUND, _MOST_TRIALS = 32, 1024
 # The inliers' band is so many mean residuals, unless the threshold is narrower.
 _BAND, _NARROWEST = 4.0, 1e-3
+# With so few inliers to spare, a search finds some whose residuals are e times too small.
+_FEW = 4.0
 # In bands. Farther rows do not obey a relation.
 _NEAR = 2.0
 # A random direction comes within a small sine of a given line with this chance for each unit.
 _ARC = 2 / math.pi
 _MOST_DISTINCT = 16
-_PARTS = (0.3, 0.03, 3e-3, 1e-5)
+_PARTS = (0.3, 0.1, 0.03, 3e-3, 1e-5)
 
 
 def _draw(sampler: Sampler, trial: Value, size: int, suits: Callable[[Data], Value]) -> list[Data]:
@@ -143,7 +145,7 @@ class _Relation:
         rows, surprises = xp.astype(count(xp, others), band.dtype), []
         share = _distinct_share(xp, distance, others & (residual <= threshold))
         for part in _PARTS:
-            reach = xp.minimum(part * distance, threshold)
+            reach = xp.minimum(part * distance, band)
             hits = xp.astype(count(xp, others & (residual <= reach)), band.dtype)
             chance = total(xp, select(xp, others & (distance < xp.inf), reach / distance)) / rows
             surprises.append(surprisal(xp, share * hits - size, share * rows - size, _ARC * chance))
@@ -156,16 +158,30 @@ class _Relation:
 
 
 def resolve(
-    sampler: Sampler, params: Params, scale: Scale, budget: Budget, wanted: Value
+    sampler: Sampler,
+    params: Params,
+    scale: Scale,
+    budget: Budget,
+    wanted: Value,
+    is_estimated: bool,
 ) -> tuple[Params, Value]:
-    """The best shape that is found, and whether the rows leave it open."""
+    """The best shape that is found, and whether the rows leave it open.
+
+    A threshold that `is_estimated` comes from the same residuals, and so is no bound on the noise.
+    """
     xp, model, (data, _, used) = sampler.xp, sampler.job.model, sampler.population
     if (degeneracy := model.degeneracy) is None:
         return params, xp.lift(False)
     residual, threshold = xp.abs(model.residual(xp, params, data)), scale.threshold
     inliers = all_of([residual <= threshold, used])
-    band = _BAND * total(xp, select(xp, inliers, residual)) / count(xp, inliers)
-    band = xp.minimum(xp.maximum(band, _NARROWEST * threshold), threshold)
+    size = xp.astype(count(xp, inliers), xp.dtype)
+    # A shape bends to few rows, whose noise would then pass for a distance from the relation.
+    spare = xp.maximum(size - sampler.job.size, 1.0)
+    band = _BAND * total(xp, select(xp, inliers, residual)) / xp.sqrt(size * spare)
+    band = xp.maximum(band * xp.exp((_FEW / spare) ** 2), _NARROWEST * threshold)
+    if is_estimated:
+        scale = scale._replace(threshold=(threshold := xp.maximum(threshold, band)))
+    band = xp.minimum(band, threshold)
     coefficients = xp.when(
         wanted,
         lambda: _dominant_relation(sampler, degeneracy, params, band),

@@ -21,7 +21,7 @@ from ..._kernels.rows import (
 from ..._kernels.summary import has_bad_weights
 from ..._linalg.normalisation import frame_of
 from ..._solvers.uncertainty import Spread, has_errors
-from ..sampling import Job, Sampler, Subset, solver_of, with_constants
+from ..sampling import Job, Sampler, Subset, with_constants
 from ..voters import Voters
 from . import degensac, lo_ransac
 from .a_contrario import beats_chance, is_an_edge
@@ -31,7 +31,9 @@ from .crowds import Crowd, find_crowd
 from .local_optimisation import refit
 from .mixture import Mixture, choose_threshold, fit_mixture, is_bell_shaped
 from .msac import Scale, classify
+from .rivals import has_a_rival
 from .search import Budget, Progress, trials_needed
+from .strays import most_strays, unbent, wary_solver
 
 # The quartiles and the local refits are on at most 2 to this power of the rows.
 _PREVIEW_BITS = 9
@@ -91,6 +93,7 @@ def search_voters(
     preview = sampler.preview(_PREVIEW_BITS)
     box = Box.of(xp, preview)
     progress: Progress[Any]
+    is_estimated = threshold is None
     if threshold is None:
         progress, params, trial, threshold, trusted = _estimate(
             sampler, box, heaviest, budget, status == Status.OK
@@ -107,8 +110,10 @@ def search_voters(
     crowd = find_crowd(sampler, params, trial, threshold)
     crowd = crowd._replace(row=xp.where(is_found, crowd.row, -1))
     params, is_open = degensac.resolve(
-        sampler, params, Scale(threshold, heaviest), budget, is_found
+        sampler, params, Scale(threshold, heaviest), budget, is_found, is_estimated
     )
+    params = unbent(xp, job, params, preview, threshold, is_found)
+    trusted = trusted & ~has_a_rival(sampler, params, threshold, is_found & trusted)
     status = first_status(
         xp,
         (status != Status.OK, status),
@@ -200,9 +205,10 @@ def settle(xp: Namespace, job: Job, data: Data, selection: Selection, found: Fou
         count(xp, inliers),
     )
     if has_errors(params):
-        has_outliers = count(xp, all_of([~inliers, subset.used])) > 0
-        chosen = Selection(subset.weights, inliers)
-        spread = solver_of(job).wary_spread(xp, params, data, chosen, has_outliers & ~failed)
+        spread = params.spread
+        if solver := wary_solver(job):
+            most = xp.where(failed, 0, most_strays(xp, (residual / threshold) ** 2, subset.used))
+            spread = solver.wary_spread(xp, params, data, Selection(subset.weights, inliers), most)
         spread = _widened(xp, spread, residual, subset.used, threshold, size)
         params = params._replace(spread=spread)
     trials = xp.where(sound, found.trials, 0)

@@ -55,6 +55,7 @@ from ..._solvers.leverage import heavy_rows, without
 from ..._solvers.marquardt import Descent, Minimum, doubt
 from ..._solvers.solver import Fitted, Solver
 from ..._solvers.two_starts import TwoStarts
+from ..._solvers.uncertainty import utmost_noise
 from ..degeneracy import relation_among
 from ..derived import derived
 from ..params import evaluate
@@ -169,7 +170,7 @@ class _Solver(TwoStarts[RelativePoseParams], _Forward):
     def judge(self, descent: Descent, state: State, minimum: Minimum) -> Value:
         """Little parallax or perspective leaves a long valley of poses that fit about as well."""
         xp, status = descent.xp, super().judge(descent, state, minimum)
-        noise = minimum.misfit / xp.sqrt(xp.astype(descent.frame.rows - self.size, xp.dtype))
+        noise = utmost_noise(xp, minimum.misfit, descent.frame.rows - self.size)
         heavy = heavy_rows(descent, state, minimum)
 
         def is_vague(found: Minimum, step: Vector) -> Value:
@@ -197,8 +198,7 @@ class _Solver(TwoStarts[RelativePoseParams], _Forward):
     def are_distant(
         self, xp: Namespace, first: RelativePoseParams, second: RelativePoseParams
     ) -> Value:
-        cosines = cosine_between(first.turn, second.turn), dot(first.heading, second.heading)
-        return xp.minimum(*cosines) < SAME_POSE
+        return RelativePose().are_distant(xp, first, second)
 
     def is_plausible(
         self, xp: Namespace, first: Fitted, second: Fitted, data: Data, selection: Selection
@@ -240,7 +240,7 @@ class RelativePose(TwoView[RelativePoseParams]):
         "K_src": CAMERA,
         "K_dst": CAMERA,
     }
-    usable_share, is_slow_to_admit = 0.8, True
+    usable_share, is_slow_to_admit, has_rivals = 0.8, True, True
 
     def sample_size(self, data: Data) -> int:
         return 5
@@ -302,6 +302,12 @@ class RelativePose(TwoView[RelativePoseParams]):
         """Whether few inliers lie behind a camera, as half of the chance matches do."""
         behind = inliers & ~self.supports(xp, params, data, threshold)
         return 4 * count(xp, behind) <= count(xp, inliers)
+
+    def are_distant(
+        self, xp: Namespace, first: RelativePoseParams, second: RelativePoseParams
+    ) -> Value:
+        cosines = cosine_between(first.turn, second.turn), dot(first.heading, second.heading)
+        return xp.minimum(*cosines) < SAME_POSE
 
     def base_and_epipole(
         self, xp: Namespace, params: RelativePoseParams, data: Data

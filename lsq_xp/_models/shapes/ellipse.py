@@ -1,7 +1,7 @@
 """Ellipses in the plane."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple, Unpack, cast
 
 from ..._arrays.aliases import Array, ArrayLike, Namespace
@@ -139,7 +139,14 @@ def _angle(xp: Namespace, local: Vector) -> Value:
 
 @dataclass(frozen=True)
 class _Solver(Measurement[EllipseParams]):
+    is_rough: bool = False
     fewest_rows, finds_start = 5, True
+
+    def errors(self, xp: Namespace, params: EllipseParams, data: Data) -> list[Column]:
+        return (Ellipse().rough_errors if self.is_rough else self.rule.errors)(xp, params, data)
+
+    def for_a_guess(self) -> "_Solver":
+        return replace(self, is_rough=True)
 
     def unit(self, xp: Namespace, frame: Frame) -> Value:
         return common_scale(xp, frame)

@@ -22,6 +22,7 @@ from ..._kernels.dual import DualNamespace, constants, each_leaf, values_of
 from ..._kernels.rows import (
     Selection,
     added,
+    all_of,
     dot,
     either,
     largest,
@@ -30,6 +31,7 @@ from ..._kernels.rows import (
     rows_in_use,
 )
 from ..._linalg.normalisation import Frame, common_scale
+from ..._solvers.leverage import Wary
 from ..._solvers.marquardt import Marquardt, Minimum, Rival, Start, doubt
 from ..._solvers.solver import Fitted, Solver, only_if, unless_failed
 from ..._solvers.uncertainty import Spread, packed_root
@@ -191,7 +193,7 @@ _Context = tuple[list[Value], Value]
 
 
 @dataclass(frozen=True)
-class _Solver(Marquardt):
+class _Solver(Wary):
     dimensions: int
     limits: Limits | None = field(default=None, compare=False)
     homogeneous = starts_close = True
@@ -199,6 +201,11 @@ class _Solver(Marquardt):
     @property
     def fewest_rows(self) -> int:
         return self.dimensions + 1
+
+    @property
+    def looks_for_strays(self) -> bool:
+        """In more dimensions, little of any clutter lies in a band."""
+        return self.dimensions <= 3
 
     def within(self, limits: Limits | None) -> Solver:
         return replace(self, limits=limits)
@@ -245,6 +252,19 @@ class _Solver(Marquardt):
         rival = Rival(_theta(plane), xp.sqrt(flat.rss) * scale)
         theta = _outside_positive(xp, _theta(lifted.params))
         return Start(theta, scale, (frame.origins, scale), status, [rival])
+
+    def start_at(
+        self, xp: Namespace, frame: Frame, data: Data, selection: Selection, params: SphereParams
+    ) -> Start:
+        theta, context = [params.bend, *params.tilt, params.shift], (params.origin, params.scale)
+        return Start(theta, params.scale, context, frame.status)
+
+    def root_at(
+        self, xp: Namespace, params: SphereParams, start: Start, minimum: Minimum
+    ) -> tuple[list[Value], Value]:
+        """A radius on a bound is not left to stray rows."""
+        is_free = all_of([xp.lift(True), *(bound == 0 for bound in params.on_bound)])
+        return packed_root(xp, minimum.theta), is_free
 
     def params(self, xp: Namespace, context: _Context, theta: list[Value]) -> SphereParams:
         return _params(xp, context[0], context[1], theta)
