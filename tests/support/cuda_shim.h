@@ -10,7 +10,7 @@
 static struct { unsigned x; } blockIdx, threadIdx;
 static const int WARP = 32;
 static ucontext_t scheduler, lanes[WARP];
-static char stacks[WARP][1 << 18];
+static char stacks[WARP][1 << 20];
 static double offered[2][WARP];
 static int shuffles[WARP];
 static bool finished[WARP], agreed;
