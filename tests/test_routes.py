@@ -69,7 +69,8 @@ EXAMPLES = {
     "PIVOTED_QR": [
         lambda: lx.pivoted_qr(normal(12, 3), mode="complete"),
         lambda: lx.pivoted_qr(normal(12, 3)),
-        lambda: lx.pivoted_qr(normal(3, 3)),
+        lambda: lx.pivoted_qr(normal(40, 20)),
+        lambda: lx.pivoted_qr(normal(20, 20)),
     ],
     "TLS": [
         lambda: lx.tls(normal(12, 2), normal(12)),

@@ -216,6 +216,11 @@ PIVOTED_QR = (
         "Q has other columns than those that dividing by R gives.",
     ),
     Route(
+        lambda job: job.is_compiled,
+        ("pivoting.in_order",),
+        "Kernels give its Gram matrix, pick its columns and factor them.",
+    ),
+    Route(
         lambda job: job.rows >= 1.5 * job.columns,
         ("pivoting.by_cholesky_qr", "pivoting.in_order"),
         "The Gram matrix gives the order and R at once.",

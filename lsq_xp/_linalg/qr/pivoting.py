@@ -5,10 +5,12 @@ That is the rule of Businger and Golub (1965). Cholesky's method finds the same 
 
 from typing import cast
 
-from ..._arrays.aliases import Array
-from ..._engine import Engine
+from ..._arrays.aliases import Array, Namespace
+from ..._engine import Engine, Rows
+from ..._kernels import Column, Value
 from ..._kernels.matrices import identity_like, positions
 from ..._kernels.pivoting import Pivoted, exact_order, pivoted_cholesky
+from ..._kernels.rows import total
 from .. import routes
 from . import cholesky_qr
 from .cholesky import or_identity
@@ -28,13 +30,35 @@ def pivoted(engine: Engine, a: Array, mode: str) -> WithOrder:
         routes.Job(engine, a.shape[1], a.shape[2], 1, [cast(routes.Option, mode)]),
     )
     # Each pivot is a few small steps, which only long batches hide.
-    elements, methods = a.shape[1] * a.shape[2] // 2, [METHODS[name] for name in names]
+    elements = a.shape[1] * a.shape[2] // (8 if _is_compiled(engine, a) else 2)
+    methods = [METHODS[name] for name in names]
     found: WithOrder = engine.in_batches(elements, routes.in_turn, methods, a, mode)
     return found
 
 
+def _is_compiled(engine: Engine, a: Array) -> bool:
+    return routes.Job(engine, *a.shape[1:]).is_compiled
+
+
+def _products(xp: Namespace, columns: list[Column]) -> list[list[Value]]:
+    wide = [xp.astype(column, xp.float64) for column in columns]
+    upper = [[total(xp, x * y) for y in wide[j:]] for j, x in enumerate(wide)]
+    return [[upper[k][j - k] for k in range(j)] + row for j, row in enumerate(upper)]
+
+
 def _by_gram(engine: Engine, a: Array) -> Pivoted:
-    return pivoted_cholesky(engine.xp, cholesky_qr.wide_gram(engine, a), min(a.shape[1:]))
+    if _is_compiled(engine, a):
+        gram = engine.xp.sum(engine.run_blocks(_products, Rows(a)), axis=1)
+    else:
+        gram = cholesky_qr.wide_gram(engine, a)
+    return pivoted_cholesky(engine.xp, gram, min(a.shape[1:]))
+
+
+def _picked(xp: Namespace, columns: list[Column], order: list[Value]) -> Rows:
+    picked = [columns[0]] * len(order)
+    for j, column in enumerate(columns[1:], 1):
+        picked = [xp.where(k == j, column, old) for k, old in zip(order, picked, strict=True)]
+    return Rows(picked)
 
 
 def by_cholesky_qr(engine: Engine, a: Array, mode: str) -> tuple[WithOrder, Array]:
@@ -59,7 +83,9 @@ def by_cholesky_qr(engine: Engine, a: Array, mode: str) -> tuple[WithOrder, Arra
 def in_order(engine: Engine, a: Array, mode: str) -> WithOrder:
     """Find the order, and factor the columns in it."""
     xp, order = engine.xp, pivot_order(engine, a)
-    if 0 not in a.shape:
+    if 0 not in a.shape and _is_compiled(engine, a):
+        a = engine.run_blocks(_picked, Rows(a), xp.astype(order, xp.int32))
+    elif 0 not in a.shape:
         count, rows, size = a.shape
         # Whole columns are far faster to take than their entries one by one.
         index = xp.reshape(positions(xp, a, 0)[:, None] * size + order, (-1,))
