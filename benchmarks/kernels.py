@@ -91,6 +91,10 @@ def _linear_algebra():
     yield Job("lstsq, backward", _gradient(lx.lstsq), system)
     yield Job("tls", lx.tls, (a[..., :2], a[..., :2] @ [1, 2] + 0.1 * a[..., 2]))
     yield Job("qr", lx.qr, system[:1])
+    yield Job("pivoted_qr", lx.pivoted_qr, system[:1])
+    yield Job("lstsq with a ridge", partial(lx.lstsq, ridge=0.5), system)
+    cloud = rng.normal(size=(PROBLEMS, 40, 8)) * np.linspace(3, 0.1, 8)
+    yield Job("fit(Plane) in 8 dimensions", partial(lx.fit, lx.Plane()), (cloud,))
 
 
 def _curves():
