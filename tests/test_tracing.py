@@ -178,6 +178,19 @@ def test_a_graph_tells_closures_apart():
     assert_allclose(compiled(model, x), 2)
 
 
+def test_a_graph_follows_a_curve_that_calls_torch():
+    gain = [1.0]
+    model = lx.Curve(lambda x, slope: gain[0] * slope * torch.abs(x))
+    torch.compiler.reset()
+    compiled = torch.compile(slope_of, fullgraph=True, backend="aot_eager")
+    x = torch.arange(1.0, 9, dtype=torch.float64)
+    assert_allclose(compiled(model, x), 6)
+    with torch.compiler.set_stance("fail_on_recompile"):
+        assert_allclose(compiled(model, x), 6)
+    gain[0] = 2.0
+    assert_allclose(compiled(model, x), 3)
+
+
 def test_a_graph_for_tall_matrices_does_not_take_wide_ones():
     torch.compiler.reset()
     compiled = torch.compile(

@@ -1,6 +1,7 @@
 """PyTorch's `Tracer`. A search is one custom operator, with rules for its shapes and for `vmap`."""
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -25,6 +26,7 @@ _CODES: dict[str, tuple[Any, ...]] = {}
 _CLASSES = ModuleType("classes")
 _RESULT_CODES: dict[str, tuple[Any, ...]] = {}
 _WATCHED: dict[str, Watched] = {}
+_MISSES = itertools.count(1)
 
 
 def _search(job: str, arrays: list[torch.Tensor], elements_each: int) -> list[torch.Tensor]:
@@ -219,18 +221,23 @@ def _call(name: str, *tensors: Array) -> tuple[Array, ...]:
     return tuple(results)
 
 
-def _is_fresh(name: str) -> bool:
-    """Whether the caller's code still does what it did when that call was traced."""
+def _staleness(name: str) -> int:
+    """Zero if the caller's code still does what it did when that call was traced.
+
+    No other answer is given twice, as a guard expects whatever it got first.
+    """
     if name not in _WATCHED:
         raise AttributeError(name)
-    with suppress(Exception):
-        return all(repr(read()) == then for read, then in _WATCHED[name])
-    return False
+    # Guards run with `__torch_function__` turned off, and a curve is read through it.
+    with suppress(Exception), cast(Any, torch._C)._EnableTorchFunction():
+        if all(repr(read()) == then for read, then in _WATCHED[name]):
+            return 0
+    return next(_MISSES)
 
 
 # Dynamo guards on a module's attribute by getting it again at each call.
-_FRESH = ModuleType("fresh")
-vars(_FRESH)["__getattr__"] = _is_fresh
+_STALE = ModuleType("stale")
+vars(_STALE)["__getattr__"] = _staleness
 
 torch.compiler.assume_constant_result(_marks)
 torch.compiler.assume_constant_result(_name_of)
@@ -250,7 +257,7 @@ def call_in_graph(
         options = {**options, "seed": data.new_full((), seed, dtype=torch.int64)}
     name = _name_of(_encode((function, arguments, options), tensors))
     results = list(_call(name, *tensors))
-    if not getattr(_FRESH, name):
+    if getattr(_STALE, name):
         raise ValueError(
             "The curve or model does something else each time it is read, so torch.compile cannot "
             "keep it; pass what changes, such as random numbers, as another input."
