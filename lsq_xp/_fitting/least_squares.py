@@ -87,7 +87,7 @@ def constrained(engine: Engine, model: Model, fitted: Fitted) -> Fitted:
     if not hasattr(fitted.params, "spread"):
         return found
     spread = blank_problems(engine.xp, has_no_answer(found.status), fitted.params.spread)
-    return found._replace(params=found.params._replace(spread=spread))
+    return found.with_spread(spread)
 
 
 def _constrained(xp: Namespace, model: Model, fitted: Fitted) -> Fitted:

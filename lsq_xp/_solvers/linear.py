@@ -306,8 +306,7 @@ def fit_of_solution(
     if root is None:
         root = xp.zeros((1, stages.size, stages.size), dtype=engine.dtype, device=engine.device)
     root = xp.where((fitted.status == Status.OK)[:, None], packed_triangles(xp, root), xp.nan)
-    spread = fitted.params.spread._replace(root=root)
-    return fitted._replace(params=fitted.params._replace(spread=spread))
+    return fitted.with_spread(fitted.params.spread._replace(root=root))
 
 
 def _design(engine: Engine, stages: Regression, frame: Frame, data: Data) -> tuple[Array, Array]:

@@ -98,8 +98,7 @@ def fit_wide(
     fitted = solver.within(limits).fit_matrices(engine, data, selection)
     if solver.is_narrow or not hasattr(params := fitted.params, "spread"):
         return fitted
-    spread = params.spread._replace(root=params.spread.root[:, :0])
-    return fitted._replace(params=params._replace(spread=spread))
+    return fitted.with_spread(params.spread._replace(root=params.spread.root[:, :0]))
 
 
 def as_a_guess(fitted: Fitted) -> Fitted:

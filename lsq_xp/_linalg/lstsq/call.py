@@ -72,12 +72,11 @@ class _Planner(SystemPlanner):
         self, engine: Engine, a: Array, b: Array, /, *, bounds: object = None, **options: Any
     ) -> Recipe | None:
         has_ridge, is_matrix = "ridge" in options, b.ndim == 3
-        is_simple = isinstance(options.pop("ridge", 0), int | float)
+        if not isinstance(options.pop("ridge", 0), int | float):
+            return None
         size, arguments = a.shape[2], (Rows(a), Rows(b), Rows(selection_of(**options)))
         job = routes.Job(engine, size, size, b.shape[2] if is_matrix else 1)
-        if not (
-            is_simple and engine.compiler and routes.choose(routes.LSTSQ, job)[0] == "mgs.solve"
-        ):
+        if not (engine.compiler and routes.choose(routes.LSTSQ, job)[0] == "mgs.solve"):
             return None
         rest = size, engine.compiler.max_rows, _for_a_matrix if is_matrix else LstsqResult._make
         if not (given := read_bounds(bounds)):

@@ -8,6 +8,7 @@ from typing import cast
 from ..._arrays.aliases import Namespace
 from ..._engine import Candidates, Engine, Rows
 from ..._kernels import Column, Value, certificate
+from ..._kernels.bounded import image
 from ..._kernels.certificate import RankRule, Solved, in_range
 from ..._kernels.dual import each_leaf
 from ..._kernels.givens import fold_in
@@ -51,14 +52,15 @@ def _damped(
     size, damped = len(rows), rows
     for j in range(size):
         damped = fold_in(xp, damped, [xp.sqrt(ridge), *[0.0] * (len(rows[0]) - j - 1)])
-    is_sound, found = (ridge >= 0) & in_range(xp, damped[0][0] * damped[0][0]), Solved([], [], [])
-    for k, (free, rss, certified) in enumerate(zip(*plain, strict=True), size):
+    is_sound = (ridge >= 0) & in_range(xp, damped[0][0] * damped[0][0])
+    xs, sums = [], []
+    for k, (free, rss) in enumerate(zip(plain.x, plain.rss, strict=True), size):
         x = solve_rows(damped, [row[k] for row in damped])
-        misses = [row[k] - dot(row[j:size], x[j:]) for j, row in enumerate(rows)]
+        misses = [row[k] - fitted for row, fitted in zip(rows, image(rows, x), strict=True)]
         x, rss = either(xp, ridge == 0, (free, rss), (x, rss + dot(misses, misses)))
-        for its, value in zip(found, (x, rss, certified & is_sound), strict=True):
-            its.append(value)
-    return damped, found
+        xs.append(x)
+        sums.append(rss)
+    return damped, Solved(xs, sums, [each & is_sound for each in plain.certified])
 
 
 def _solve(
